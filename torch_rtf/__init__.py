@@ -1,0 +1,48 @@
+"""Batched, differentiable microphone-array processing in PyTorch.
+
+Names are imported on first use, so that the command line can answer without loading torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch_rtf import functional as functional
+    from torch_rtf import metrics as metrics
+    from torch_rtf.acoustics.stft import STFT as STFT
+    from torch_rtf.beamforming.covariance import PSD as PSD
+    from torch_rtf.beamforming.estimator import RTFEstimate as RTFEstimate
+    from torch_rtf.beamforming.estimator import RTFEstimator as RTFEstimator
+    from torch_rtf.beamforming.gevd import GEVD as GEVD
+    from torch_rtf.beamforming.mask_beamformer import MaskBeamformer as MaskBeamformer
+    from torch_rtf.beamforming.mvdr import MVDR as MVDR
+    from torch_rtf.beamforming.souden import SoudenMVDR as SoudenMVDR
+    from torch_rtf.pipelines.enhancer import Enhancer as Enhancer
+
+_HOMES = {
+    "STFT": "acoustics.stft",
+    "PSD": "beamforming.covariance",
+    "RTFEstimate": "beamforming.estimator",
+    "RTFEstimator": "beamforming.estimator",
+    "GEVD": "beamforming.gevd",
+    "MaskBeamformer": "beamforming.mask_beamformer",
+    "MVDR": "beamforming.mvdr",
+    "SoudenMVDR": "beamforming.souden",
+    "Enhancer": "pipelines.enhancer",
+}
+_SUBMODULES = ("functional", "metrics")
+
+__all__ = [*_HOMES, *_SUBMODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

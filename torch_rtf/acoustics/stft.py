@@ -1,0 +1,146 @@
+"""The short-time Fourier transform and its inverse, with a periodic Hann window."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from torch_rtf import kernels
+from torch_rtf.checks import check_integer, check_tensor
+
+# Windowed samples transformed at a time on the CPU, so that the temporaries stay in cache.
+_BLOCK_SAMPLES = 1 << 19
+
+
+def _window(n_fft: int, like: Tensor) -> Tensor:
+    return torch.hann_window(n_fft, dtype=like.dtype.to_real(), device=like.device)
+
+
+def _works_in_blocks(signal: Tensor, samples: int) -> bool:
+    return signal.is_cpu and not kernels.is_transformed(signal) and samples > _BLOCK_SAMPLES
+
+
+def analyse(waveform: Tensor, n_fft: int, hop_length: int) -> Tensor:
+    """Spectra ``(..., freq, time)`` of the frames that lie wholly inside ``(..., sample)``."""
+    window = _window(n_fft, waveform)
+    frames = waveform.unfold(-1, n_fft, hop_length)
+    if not _works_in_blocks(waveform, frames.numel()):
+        return torch.fft.rfft(frames * window).mT
+    spectra = frames.new_empty(*frames.shape[:-1], n_fft // 2 + 1, dtype=frames.dtype.to_complex())
+    kernels.request_huge_pages(spectra)
+    sources, targets = frames.unsqueeze(0).flatten(0, -3), spectra.unsqueeze(0).flatten(0, -3)
+    count = max(1, _BLOCK_SAMPLES // n_fft)
+    rows = max(1, count // frames.shape[-2])
+    for row in range(0, len(sources), rows):
+        for frame in range(0, frames.shape[-2], count):
+            block = slice(row, row + rows), slice(frame, frame + count)
+            torch.fft.rfft(sources[block] * window, out=targets[block])
+    return spectra.mT
+
+
+def _overlap_add(frames: Tensor, hop_length: int) -> Tensor:
+    """``(..., time, n_fft)`` to ``(..., sample)``, from the first frame's first sample on."""
+    pieces = frames.split(hop_length, dim=-1)
+    count = frames.shape[-2]
+    total = pad(pieces[0], (0, 0, 0, len(pieces) - 1))
+    for lag, piece in enumerate(pieces[1:], start=1):
+        total[..., lag : lag + count, : piece.shape[-1]].add_(piece)
+    return total.flatten(-2)
+
+
+def synthesise(specgram: Tensor, n_fft: int, hop_length: int) -> Tensor:
+    """Windowed overlap-add of ``(..., freq, time)``, not yet divided by the windows' envelope."""
+    rows = max(1, _BLOCK_SAMPLES // (n_fft * specgram.shape[-1]))
+    if _works_in_blocks(specgram, 2 * specgram.numel()) and specgram.shape[:-2].numel() > rows:
+        blocks = specgram.flatten(0, -3).split(rows)
+        joined = torch.cat([synthesise(block, n_fft, hop_length) for block in blocks])
+        return joined.unflatten(0, specgram.shape[:-2])
+    frames = torch.fft.irfft(specgram.mT, n_fft) * _window(n_fft, specgram)
+    return _overlap_add(frames, hop_length)
+
+
+def _before(lengths: Tensor, size: int, signal: Tensor, axes: int) -> Tensor:
+    """Marks the first ``lengths`` of ``size`` steps, for a signal with ``axes`` axes of its own."""
+    check_tensor("lengths", lengths)
+    leading = signal.shape[: signal.ndim - axes]
+    if len(leading) - lengths.ndim not in (0, 1) or any(
+        count != 1 and count != items for count, items in zip(lengths.shape, leading, strict=False)
+    ):
+        raise ValueError(
+            f"lengths has shape {tuple(lengths.shape)}, which does not match the batch axes of "
+            f"{tuple(signal.shape)}. Give one length for each item, and unsqueeze any shared axis."
+        )
+    lengths = lengths.to(signal.device).reshape(*lengths.shape, *[1] * (signal.ndim - lengths.ndim))
+    return torch.arange(size, device=signal.device) < lengths
+
+
+class STFT(nn.Module):
+    """Equal to ``torch.stft`` with a Hann window, ``center=True`` and ``pad_mode="constant"``.
+
+    Args:
+        n_fft: Samples in a frame.
+        hop_length: Samples between frames, at most half of ``n_fft``. The default is a quarter.
+    """
+
+    def __init__(self, n_fft: int, hop_length: int | None = None) -> None:
+        super().__init__()
+        self.n_fft = check_integer("n_fft", n_fft, 4)
+        self.hop_length = check_integer(
+            "hop_length", self.n_fft // 4 if hop_length is None else hop_length, 1
+        )
+        if self.hop_length > self.n_fft // 2:
+            raise ValueError(
+                f"Hann windows of {n_fft} samples do not overlap-add at hop_length={hop_length}, "
+                f"so the signal could not be rebuilt. Use a hop of at most {self.n_fft // 2}."
+            )
+
+    def forward(self, waveform: Tensor, *, lengths: Tensor | None = None) -> Tensor:
+        """``(..., sample)`` to ``(..., freq, time)``. Samples after ``lengths`` count as zeros."""
+        check_tensor("waveform", waveform)
+        waveform = waveform.to(torch.promote_types(waveform.dtype, torch.float32))
+        if lengths is not None:
+            waveform = waveform.where(_before(lengths, waveform.shape[-1], waveform, 1), 0)
+        if waveform.shape[-1] == 0:
+            raise ValueError(f"waveform has no samples: its shape is {tuple(waveform.shape)}.")
+        margin = self.n_fft // 2
+        return analyse(pad(waveform, (margin, margin)), self.n_fft, self.hop_length)
+
+    def frames(self, lengths: Tensor) -> Tensor:
+        """The frames in signals of ``lengths`` samples. A plain ``int`` works too."""
+        return (lengths - self.n_fft % 2) // self.hop_length + 1
+
+    def inverse(
+        self, specgram: Tensor, length: int | None = None, *, lengths: Tensor | None = None
+    ) -> Tensor:
+        """``(..., freq, time)`` to ``(..., length)``.
+
+        With ``lengths``, in samples, each item equals its inverse alone, followed by zeros.
+        """
+        check_tensor("specgram", specgram, ("freq", "time"))
+        bins, count = specgram.shape[-2:]
+        if bins != self.n_fft // 2 + 1 or count == 0:
+            raise ValueError(
+                f"specgram (..., freq, time) is {tuple(specgram.shape)}, but n_fft={self.n_fft} "
+                f"needs {self.n_fft // 2 + 1} bins and at least one frame."
+            )
+        shortest = (count - 1) * self.hop_length + self.n_fft % 2
+        if length is None:
+            length = shortest
+        elif not 0 <= length < shortest + self.hop_length:
+            raise ValueError(
+                f"length is {length}, but {count} frames hold at most "
+                f"{shortest + self.hop_length - 1} samples."
+            )
+        squares = _window(self.n_fft, specgram).square().expand(count, -1)
+        if lengths is not None:
+            check_tensor("lengths", lengths)
+            is_valid = _before(self.frames(lengths), count, specgram, 2)
+            specgram, squares = specgram.where(is_valid, 0), squares * is_valid.mT
+        kept = slice(self.n_fft // 2, self.n_fft // 2 + length)
+        total = synthesise(specgram, self.n_fft, self.hop_length)[..., kept]
+        envelope = _overlap_add(squares, self.hop_length)[..., kept]
+        if lengths is not None:
+            envelope = envelope.where(_before(lengths, length, total, 1), torch.inf)
+        return total / envelope
+
+    def extra_repr(self) -> str:
+        return f"n_fft={self.n_fft}, hop_length={self.hop_length}"

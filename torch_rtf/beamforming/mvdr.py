@@ -1,0 +1,66 @@
+"""The minimum variance distortionless response beamformer, steered by an RTF (Sofer, eq. 19)."""
+
+import torch
+from torch import Tensor, nn
+
+from torch_rtf import kernels
+from torch_rtf.beamforming.batching import match_batch
+from torch_rtf.beamforming.filtering import apply_beamforming
+from torch_rtf.beamforming.loading import DEFAULT_LOADING, load_diagonal, unit_gain
+from torch_rtf.beamforming.reference import pass_reference
+from torch_rtf.checks import batch_shape, check_integer, check_number, check_reference
+
+
+def mvdr_weights_rtf(
+    rtf: Tensor,
+    psd_n: Tensor,
+    reference_channel: int | None = None,
+    *,
+    loading: float = DEFAULT_LOADING,
+) -> Tensor:
+    """Weights that pass the source undistorted and minimise the noise.
+
+    Args:
+        rtf: ``(..., freq, channel)``
+        psd_n: ``(..., freq, channel, channel)``
+        reference_channel: If given, ``rtf`` may be a steering vector of any scale. The output is
+            the source as this microphone hears it, or the microphone itself in empty bins.
+        loading: Added to the diagonal of ``psd_n``, relative to its mean.
+
+    Returns:
+        ``(..., freq, channel)``, with ``wᴴ rtf = 1``, or ``rtf``'s reference entry if one is given.
+    """
+    rtf, psd_n = match_batch(batch_shape(rtf=rtf, psd_n=psd_n), rtf, psd_n)
+    noise = load_diagonal(psd_n, loading)
+    gain, is_zero = unit_gain(torch.view_as_real(rtf.resolve_conj()).abs().amax((-2, -1)))
+    steering = kernels.scale(rtf, gain)
+    direction = kernels.hermitian_solve(noise.matrices, steering.unsqueeze(-1)).squeeze(-1)
+    response = torch.linalg.vecdot(steering, direction).real.masked_fill(is_zero, 1)
+    if reference_channel is None:
+        return kernels.scale(direction, gain / response)
+    reference = check_reference(reference_channel, rtf.shape[-1])
+    weights = direction * (steering[..., reference].conj() / response).unsqueeze(-1)
+    return pass_reference(weights, is_zero | noise.is_empty, reference)
+
+
+class MVDR(nn.Module):
+    """:func:`mvdr_weights_rtf`, applied to ``specgram``. Returns ``(..., freq, time)``."""
+
+    def __init__(
+        self, reference_channel: int | None = None, *, loading: float = DEFAULT_LOADING
+    ) -> None:
+        super().__init__()
+        if reference_channel is not None:
+            reference_channel = check_integer("reference_channel", reference_channel, 0)
+        self.reference_channel = reference_channel
+        self.loading = check_number("loading", loading, 0)
+
+    def forward(
+        self, specgram: Tensor, rtf: Tensor, psd_n: Tensor, *, lengths: Tensor | None = None
+    ) -> Tensor:
+        batch_shape(specgram=specgram, rtf=rtf, psd_n=psd_n)
+        weights = mvdr_weights_rtf(rtf, psd_n, self.reference_channel, loading=self.loading)
+        return apply_beamforming(weights, specgram, lengths=lengths)
+
+    def extra_repr(self) -> str:
+        return f"reference_channel={self.reference_channel}, loading={self.loading}"

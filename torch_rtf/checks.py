@@ -1,0 +1,119 @@
+"""Argument checks for the tensor interface. They read shapes and dtypes, never values."""
+
+import math
+from numbers import Integral, Real
+
+import torch
+from torch import Tensor
+
+_MATRICES = ("freq", "channel", "channel")
+_VECTORS = ("freq", "channel")
+_MASK = ("freq", "time")
+_COMPLEX = "complex64 or complex128"
+
+#: Every tensor argument's name, with its axes after the batch axes and the numbers it holds.
+GLOSSARY: dict[str, tuple[tuple[str, ...], str]] = {
+    "waveform": (("sample",), "floating-point"),
+    "specgram": (("channel", "freq", "time"), _COMPLEX),
+    "mask": (_MASK, "real"),
+    "mask_s": (_MASK, "real"),
+    "mask_n": (_MASK, "real"),
+    "psd_x": (_MATRICES, _COMPLEX),
+    "psd_s": (_MATRICES, _COMPLEX),
+    "psd_n": (_MATRICES, _COMPLEX),
+    "rtf": (_VECTORS, _COMPLEX),
+    "beamform_weights": (_VECTORS, _COMPLEX),
+    "lengths": ((), "integer"),
+}
+
+
+def _holds(dtype: torch.dtype, numbers: str) -> bool:
+    if numbers == _COMPLEX:
+        return dtype in (torch.complex64, torch.complex128)
+    if numbers == "integer":
+        return not (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool)
+    return not dtype.is_complex if numbers == "real" else dtype.is_floating_point
+
+
+def check_tensor(name: str, value: object, axes: tuple[str, ...] | None = None) -> None:
+    """Check one argument's type, dtype and rank. ``axes`` overrides the glossary's."""
+    usual_axes, numbers = GLOSSARY[name]
+    axes = axes or usual_axes
+    if not isinstance(value, Tensor):
+        raise TypeError(
+            f"{name} must be a tensor, not {type(value).__name__}. Convert it with torch.as_tensor."
+        )
+    if not _holds(value.dtype, numbers):
+        raise TypeError(f"{name} must be {numbers}, but its dtype is {value.dtype}.")
+    if value.ndim < len(axes):
+        raise ValueError(
+            f"{name} must be (..., {', '.join(axes)}), but its shape is {tuple(value.shape)}."
+        )
+
+
+def _describe(name: str, value: Tensor) -> str:
+    return f"{name} ({', '.join(('...', *GLOSSARY[name][0]))}) is {tuple(value.shape)}"
+
+
+def batch_shape(**arguments: Tensor | None) -> tuple[int, ...]:
+    """Check arguments against the glossary and each other, and broadcast their batch axes."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    first_name = next(iter(arguments))
+    first = given.setdefault(first_name, None)  # type: ignore[arg-type]
+    sizes: dict[str, tuple[int, str]] = {}
+    batch: tuple[int, ...] | None = None
+    for name, value in given.items():
+        check_tensor(name, value)
+        axes, shape = GLOSSARY[name][0], tuple(value.shape)
+        leading = shape[: len(shape) - len(axes)]
+        for axis, size in zip(axes, shape[len(leading) :], strict=True):
+            expected, source = sizes.setdefault(axis, (size, name))
+            if size != expected or (size == 0 and axis == "channel"):
+                raise ValueError(
+                    f"{_describe(name, value)}, so its {axis} axis has size {size}; "
+                    + (f"{source} gives it size {expected}." if size != expected else "it is empty.")
+                )
+        if value.device != first.device and name != "lengths":
+            raise ValueError(f"{name} is on {value.device}, but {first_name} is on {first.device}.")
+        if batch is None or batch == leading:
+            batch = leading
+        elif len(batch) == len(leading) and all(
+            a == b or a == 1 or b == 1 for a, b in zip(batch, leading, strict=True)
+        ):
+            batch = tuple(b if a == 1 else a for a, b in zip(batch, leading, strict=True))
+        else:
+            raise ValueError(
+                f"{_describe(name, value)}, and its batch axes {leading} do not match {batch}. "
+                "Arguments need the same number of batch axes, equal or of size 1. Add one with "
+                "unsqueeze, as in specgram.unsqueeze(1) for masks with a speaker axis."
+            )
+    return batch or ()
+
+
+def check_integer(name: str, value: object, minimum: int) -> int:
+    """A plain ``int`` of at least ``minimum``."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}.")
+    if int(value) < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {value}.")
+    return int(value)
+
+
+def check_number(name: str, value: object, minimum: float) -> float:
+    """A plain, finite ``float`` of at least ``minimum``."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    if not minimum <= float(value) < math.inf:
+        raise ValueError(f"{name} must be finite and at least {minimum:g}, not {value}.")
+    return float(value)
+
+
+def check_reference(reference_channel: object, channels: int) -> int:
+    """The index of one of ``channels`` microphones."""
+    index = check_integer("reference_channel", reference_channel, 0)
+    if index >= channels:
+        raise ValueError(
+            f"reference_channel is {index}, but there are {channels} channels. "
+            f"Choose one from 0 to {channels - 1}."
+        )
+    return index

@@ -1,0 +1,9 @@
+"""The pure functions behind the layers."""
+
+from torch_rtf.beamforming.covariance import psd
+from torch_rtf.beamforming.filtering import apply_beamforming
+from torch_rtf.beamforming.gevd import rtf_gevd
+from torch_rtf.beamforming.mvdr import mvdr_weights_rtf
+from torch_rtf.beamforming.souden import mvdr_weights_souden
+
+__all__ = ["apply_beamforming", "mvdr_weights_rtf", "mvdr_weights_souden", "psd", "rtf_gevd"]

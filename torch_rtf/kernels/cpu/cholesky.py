@@ -1,0 +1,84 @@
+"""Cholesky factors and solves, one matrix a lane. Arrays come with the batch as their last axis."""
+
+from typing import Any
+
+from torch_rtf.kernels.cpu.lanes import WIDTH, conj, real, sqrt, squared_magnitude, taxicab, where
+from torch_rtf.kernels.cpu.launch import Loop, helper
+from torch_rtf.kernels.cpu.memory import read, scratch, write, zero
+
+
+@helper
+def load_hermitian_part(matrix: Any, array: Any, first: int) -> None:
+    for row in range(matrix.shape[0]):
+        for column in range(row + 1):
+            lower, upper = read(array, (row, column, first)), read(array, (column, row, first))
+            value = (lower + conj(upper)) * 0.5
+            matrix[column, row] = conj(value)
+            matrix[row, column] = value
+
+
+@helper
+def factorise(matrix: Any, epsilon: float) -> None:
+    """Overwrite the lower triangle with L, where L Lᴴ = matrix. The diagonal holds 1 / Lᵢᵢ.
+
+    A pivot lost to rounding is replaced by a large one and its column is dropped. Flooring it
+    instead would feed the error into every later column until it overflows.
+    """
+    size = matrix.shape[0]
+    replacement = real(zero(matrix))
+    for column in range(size):
+        replacement += taxicab(matrix[column, column])
+    for column in range(size):
+        pivot = real(matrix[column, column])
+        floor = taxicab(pivot) * epsilon + replacement * epsilon**4
+        for inner in range(column):
+            pivot -= squared_magnitude(matrix[column, inner])
+        lost = pivot < floor
+        inverse = 1 / sqrt(where(lost, replacement, pivot))
+        matrix[column, column] = zero(matrix) + inverse
+        inverse = where(lost, 0, inverse)
+        for row in range(column + 1, size):
+            value = matrix[row, column]
+            for inner in range(column):
+                value -= matrix[row, inner] * conj(matrix[column, inner])
+            matrix[row, column] = value * inverse
+
+
+@helper
+def solve_lower(factor: Any, vector: Any, rows: int) -> None:
+    """Overwrite the first ``rows`` entries of ``vector`` with those of L⁻¹ vector."""
+    for row in range(rows):
+        value = vector[row]
+        for column in range(row):
+            value -= factor[row, column] * vector[column]
+        vector[row] = value * real(factor[row, row])
+
+
+@helper
+def solve_upper(factor: Any, vector: Any) -> None:
+    """Overwrite ``vector`` with L⁻ᴴ vector."""
+    size = factor.shape[0]
+    for row in range(size - 1, -1, -1):
+        value = vector[row]
+        for column in range(row + 1, size):
+            value -= conj(factor[column, row]) * vector[column]
+        vector[row] = value * real(factor[row, row])
+
+
+@Loop
+def hermitian_solve(
+    start: int, stop: int, matrices: Any, right: Any, epsilon: float, solutions: Any
+) -> None:
+    size = matrices.shape[0]
+    factor = scratch(matrices, (size, size))
+    vector = scratch(matrices, (size,))
+    for first in range(start * WIDTH, stop * WIDTH, WIDTH):
+        load_hermitian_part(factor, matrices, first)
+        factorise(factor, epsilon)
+        for column in range(right.shape[1]):
+            for row in range(size):
+                vector[row] = read(right, (row, column, first))
+            solve_lower(factor, vector, size)
+            solve_upper(factor, vector)
+            for row in range(size):
+                write(solutions, (row, column, first), vector[row])

@@ -1,0 +1,138 @@
+"""Moving lanes between NumPy arrays of any strides, registers and scratch arrays.
+
+Lanes run along an array's last axis. Those past its end repeat its last entry: they compute the
+same result and write it to the same place, so no loop needs a separate tail.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
+
+from torch_rtf.kernels.cpu.lanes import WIDTH, Lanes, split
+
+_CACHE_LINE = 64
+
+
+def _lanes_of(array: Any) -> Lanes:
+    return array.dtype if isinstance(array.dtype, Lanes) else Lanes(array.dtype)
+
+
+@intrinsic
+def zero(context: Any, like: Any) -> Any:
+    """Lanes of zeros with the dtype of the array ``like``."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.get_constant_null(signature.return_type)
+
+    return _lanes_of(like)(like), lower
+
+
+@intrinsic
+def scratch(context: Any, like: Any, shape: Any) -> Any:
+    """A zeroed array whose elements are lanes with the dtype of the array ``like``."""
+    kind = types.Array(_lanes_of(like), len(shape), "C")
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        element = context.get_data_type(kind.dtype)
+        extents = cgutils.unpack_tuple(builder, values[1])
+        strides = [cgutils.intp_t(context.get_abi_sizeof(element))]
+        for extent in reversed(extents):
+            strides.insert(0, builder.mul(strides[0], extent))
+        owner = context.nrt.meminfo_alloc_aligned(builder, strides[0], _CACHE_LINE)
+        data = context.nrt.meminfo_data(builder, owner)
+        cgutils.memset(builder, data, strides[0], 0)
+        array = context.make_array(kind)(context, builder)
+        data = builder.bitcast(data, element.as_pointer())
+        populate_array(array, data, extents, strides[1:], strides[-1], owner)
+        return array._getvalue()
+
+    return kind(like, types.UniTuple(types.intp, len(shape))), lower
+
+
+class _Location:
+    """Where the lanes that start at ``array[index]`` lie in memory."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, array: Any, index: Any) -> None:
+        array = context.make_array(kind)(context, builder, array)
+        index, shape, strides = (
+            cgutils.unpack_tuple(builder, value) for value in (index, array.shape, array.strides)
+        )
+        self.builder = builder
+        self.parts = 1 + Lanes(kind.dtype).is_complex
+        self.number = context.get_value_type(Lanes(kind.dtype).part)
+        # An element moves as one unit, in one instruction, whether real or complex.
+        self.element = ir.IntType(kind.dtype.bitwidth)
+        self.elements = ir.VectorType(self.element, WIDTH)
+        self.numbers = ir.VectorType(self.number, WIDTH * self.parts)
+        self.start = builder.bitcast(array.data, cgutils.voidptr_t)
+        for position, stride in zip(index, strides, strict=True):
+            self.start = builder.gep(self.start, [builder.mul(position, stride)])
+        self.stride = strides[-1]
+        self.last = builder.sub(builder.sub(shape[-1], index[-1]), cgutils.intp_t(1))
+        self.is_dense = builder.and_(
+            builder.icmp_signed("==", self.stride, cgutils.intp_t(kind.dtype.bitwidth // 8)),
+            builder.icmp_signed(">=", self.last, cgutils.intp_t(WIDTH - 1)),
+        )
+
+    def whole(self) -> Any:
+        return self.builder.bitcast(self.start, self.numbers.as_pointer())
+
+    def lane(self, lane: int) -> Any:
+        builder, position = self.builder, cgutils.intp_t(lane)
+        position = builder.select(builder.icmp_signed("<", position, self.last), position, self.last)
+        address = builder.gep(self.start, [builder.mul(position, self.stride)])
+        return builder.bitcast(address, self.element.as_pointer())
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(cgutils.int32_t, len(order))(order))
+
+
+@intrinsic
+def read(context: Any, array: Any, index: Any) -> Any:
+    """Lanes from ``array[index]`` onwards."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = _Location(context, builder, array, *values)
+        slot = cgutils.alloca_once(builder, place.numbers)
+        with builder.if_else(place.is_dense) as (dense, strided):
+            with dense:
+                builder.store(builder.load(place.whole(), align=1), slot)
+            with strided:
+                elements = place.elements(ir.Undefined)
+                for lane in range(WIDTH):
+                    element = builder.load(place.lane(lane), align=1)
+                    elements = builder.insert_element(elements, element, cgutils.int32_t(lane))
+                builder.store(builder.bitcast(elements, place.numbers), slot)
+        numbers = builder.load(slot)
+        orders = (range(part, WIDTH * place.parts, place.parts) for part in range(place.parts))
+        parts = [_shuffle(builder, numbers, numbers, list(order)) for order in orders]
+        return cgutils.pack_array(builder, parts)
+
+    return Lanes(array.dtype)(array, types.UniTuple(types.intp, array.ndim)), lower
+
+
+@intrinsic
+def write(context: Any, array: Any, index: Any, value: Any) -> Any:
+    """Store lanes from ``array[index]`` onwards."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = _Location(context, builder, array, *values[:2])
+        parts = split(builder, values[2])
+        order = [part * WIDTH + lane for lane in range(WIDTH) for part in range(place.parts)]
+        numbers = _shuffle(builder, parts[0], parts[-1], order)
+        with builder.if_else(place.is_dense) as (dense, strided):
+            with dense:
+                builder.store(numbers, place.whole(), align=1)
+            with strided:
+                elements = builder.bitcast(numbers, place.elements)
+                for lane in range(WIDTH):
+                    element = builder.extract_element(elements, cgutils.int32_t(lane))
+                    builder.store(element, place.lane(lane), align=1)
+        return context.get_dummy_value()
+
+    return types.none(array, types.UniTuple(types.intp, array.ndim), Lanes(array.dtype)), lower
