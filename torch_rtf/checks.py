@@ -2,6 +2,7 @@
 
 import math
 from numbers import Integral, Real
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -55,27 +56,35 @@ def _describe(name: str, value: Tensor) -> str:
     return f"{name} ({', '.join(('...', *GLOSSARY[name][0]))}) is {tuple(value.shape)}"
 
 
-def batch_shape(**arguments: Tensor | None) -> tuple[int, ...]:
+def _check_axes(name: str, value: Tensor, sizes: dict[str, tuple[int, str]]) -> tuple[int, ...]:
+    """Compare the named axes with those seen so far, and return the batch axes."""
+    axes, shape = GLOSSARY[name][0], tuple(value.shape)
+    split = len(shape) - len(axes)
+    for axis, size in zip(axes, shape[split:], strict=True):
+        expected, source = sizes.setdefault(axis, (size, name))
+        if size != expected:
+            raise ValueError(
+                f"{_describe(name, value)}, so its {axis} axis has size {size}, "
+                f"but {source} gives it size {expected}."
+            )
+        if size == 0 and axis == "channel":
+            raise ValueError(f"{_describe(name, value)}, so it has no channels.")
+    return shape[:split]
+
+
+def batch_shape(*, optional: tuple[str, ...] = ("lengths",), **arguments: Any) -> tuple[int, ...]:
     """Check arguments against the glossary and each other, and broadcast their batch axes."""
-    given = {name: value for name, value in arguments.items() if value is not None}
-    first_name = next(iter(arguments))
-    first = given.setdefault(first_name, None)  # type: ignore[arg-type]
     sizes: dict[str, tuple[int, str]] = {}
-    batch: tuple[int, ...] | None = None
-    for name, value in given.items():
+    first_name, first = next(iter(arguments.items()))
+    batch: tuple[int, ...] = ()
+    for name, value in arguments.items():
+        if value is None and name in optional:
+            continue
         check_tensor(name, value)
-        axes, shape = GLOSSARY[name][0], tuple(value.shape)
-        leading = shape[: len(shape) - len(axes)]
-        for axis, size in zip(axes, shape[len(leading) :], strict=True):
-            expected, source = sizes.setdefault(axis, (size, name))
-            if size != expected or (size == 0 and axis == "channel"):
-                raise ValueError(
-                    f"{_describe(name, value)}, so its {axis} axis has size {size}; "
-                    + (f"{source} gives it size {expected}." if size != expected else "it is empty.")
-                )
+        leading = _check_axes(name, value, sizes)
         if value.device != first.device and name != "lengths":
             raise ValueError(f"{name} is on {value.device}, but {first_name} is on {first.device}.")
-        if batch is None or batch == leading:
+        if name == first_name or batch == leading:
             batch = leading
         elif len(batch) == len(leading) and all(
             a == b or a == 1 or b == 1 for a, b in zip(batch, leading, strict=True)
@@ -87,7 +96,7 @@ def batch_shape(**arguments: Tensor | None) -> tuple[int, ...]:
                 "Arguments need the same number of batch axes, equal or of size 1. Add one with "
                 "unsqueeze, as in specgram.unsqueeze(1) for masks with a speaker axis."
             )
-    return batch or ()
+    return batch
 
 
 def check_integer(name: str, value: object, minimum: int) -> int:

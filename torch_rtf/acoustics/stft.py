@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from torch_rtf import kernels
 from torch_rtf.checks import check_integer, check_tensor
+from torch_rtf.kernels.derivatives import is_transformed
+from torch_rtf.kernels.pages import request_huge_pages
 
 # Windowed samples transformed at a time on the CPU, so that the temporaries stay in cache.
 _BLOCK_SAMPLES = 1 << 19
@@ -16,7 +17,7 @@ def _window(n_fft: int, like: Tensor) -> Tensor:
 
 
 def _works_in_blocks(signal: Tensor, samples: int) -> bool:
-    return signal.is_cpu and not kernels.is_transformed(signal) and samples > _BLOCK_SAMPLES
+    return signal.is_cpu and not is_transformed(signal) and samples > _BLOCK_SAMPLES
 
 
 def analyse(waveform: Tensor, n_fft: int, hop_length: int) -> Tensor:
@@ -26,7 +27,7 @@ def analyse(waveform: Tensor, n_fft: int, hop_length: int) -> Tensor:
     if not _works_in_blocks(waveform, frames.numel()):
         return torch.fft.rfft(frames * window).mT
     spectra = frames.new_empty(*frames.shape[:-1], n_fft // 2 + 1, dtype=frames.dtype.to_complex())
-    kernels.request_huge_pages(spectra)
+    request_huge_pages(spectra)
     sources, targets = frames.unsqueeze(0).flatten(0, -3), spectra.unsqueeze(0).flatten(0, -3)
     count = max(1, _BLOCK_SAMPLES // n_fft)
     rows = max(1, count // frames.shape[-2])

@@ -1,47 +1,36 @@
-"""From the interface's broadcasting batch axes to the kernels' items and masks."""
-
-import math
+"""From the interface's broadcasting batch axes to the kernels' items and speakers."""
 
 import torch
 from torch import Tensor
 
 
-def _expand_batch(tensor: Tensor, batch: tuple[int, ...]) -> Tensor:
-    """Broadcast the leading axes to ``batch``."""
-    if tensor.shape[: len(batch)] == batch:
-        return tensor
-    return tensor.expand(*batch, *tensor.shape[len(batch) :])
+def conform(tensor: Tensor, batch: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """Cast, and broadcast the leading axes to ``batch``."""
+    if tensor.dtype != dtype:
+        tensor = tensor.to(dtype)
+    if tensor.shape[: len(batch)] != batch:
+        tensor = tensor.expand(*batch, *tensor.shape[len(batch) :])
+    return tensor
 
 
 def match_batch(batch: tuple[int, ...], first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """Two tensors with the same batch axes and the wider of their dtypes."""
-    dtype = torch.promote_types(first.dtype, second.dtype)
-    return _expand_batch(first.to(dtype), batch), _expand_batch(second.to(dtype), batch)
+    """Two complex tensors with the same batch axes and the wider of their dtypes."""
+    dtype = first.dtype if first.dtype == second.dtype else torch.complex128
+    return conform(first, batch, dtype), conform(second, batch, dtype)
 
 
-class Folding:
-    """Splits batch axes into items, which have a signal each, and speakers, who share one.
+def signal_and_lengths(
+    batch: tuple[int, ...], specgram: Tensor, lengths: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    """Drop the trailing batch axes that only masks or weights span.
 
-    The trailing batch axes that only the masks or weights span become speakers, so that the
-    kernels serve them all in one read of the signal.
+    The kernels take those axes as speakers, and serve them all in one read of the signal.
     """
-
-    def __init__(self, batch: tuple[int, ...], specgram: Tensor, lengths: Tensor | None) -> None:
-        split = len(batch)
-        while split and all(t is None or t.shape[split - 1] == 1 for t in (specgram, lengths)):
-            split -= 1
-        self._batch = batch
-        self._counts = math.prod(batch[:split]), math.prod(batch[split:])
-        items = batch[:split] + (1,) * (len(batch) - split)
-        self.signal = _expand_batch(specgram, items).reshape(self._counts[0], *specgram.shape[-3:])
-        self.lengths = None
-        if lengths is not None:
-            self.lengths = _expand_batch(lengths.to(specgram.device, torch.int64), items).flatten()
-
-    def fold(self, tensor: Tensor) -> Tensor:
-        """``(..., a, b)`` to ``(item, speaker, a, b)``."""
-        return _expand_batch(tensor, self._batch).reshape(*self._counts, *tensor.shape[-2:])
-
-    def unfold(self, tensor: Tensor) -> Tensor:
-        """``(item, speaker, *rest)`` to ``(..., *rest)``."""
-        return tensor.reshape(*self._batch, *tensor.shape[2:])
+    for size in reversed(batch):
+        if size == 1 or specgram.shape[-4] != 1 or (lengths is not None and lengths.shape[-1] != 1):
+            break
+        batch, specgram = batch[:-1], specgram.squeeze(-4)
+        lengths = None if lengths is None else lengths.squeeze(-1)
+    if lengths is not None:
+        lengths = conform(lengths.to(specgram.device), batch, torch.int64)
+    return conform(specgram, batch, specgram.dtype), lengths

@@ -1,27 +1,18 @@
 """Spatial covariance matrices."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 
 from torch_rtf import kernels
-from torch_rtf.beamforming.batching import Folding
+from torch_rtf.beamforming.batching import conform, signal_and_lengths
 from torch_rtf.checks import batch_shape
+from torch_rtf.kernels.loading import negligible_weight, scale
 
 
-def weighted_mean(sums: Tensor, totals: Tensor) -> Tensor:
-    """Σ w x xᴴ / Σ w, or zero where the weights are too small for a finite gradient."""
-    is_empty = totals.detach().abs() < torch.finfo(totals.dtype).tiny ** 0.5
-    return kernels.scale(sums, totals.masked_fill(is_empty, torch.inf).reciprocal())
-
-
-def masked_psds(folding: Folding, masks: Sequence[Tensor]) -> list[Tensor]:
-    """One covariance for each mask, from one read of the signal."""
-    dtype = folding.signal.dtype.to_real()
-    weights = [folding.fold(mask.to(dtype)) for mask in masks]
-    means = weighted_mean(*kernels.outer_sums(folding.signal, weights, folding.lengths))
-    return [folding.unfold(each) for each in means.chunk(len(masks), dim=1)]
+def weighted_mean(sums: Tensor, total: Tensor) -> Tensor:
+    """Σ w x xᴴ / Σ w, or zero where the mask is empty."""
+    is_empty = total < negligible_weight(total.dtype)
+    return scale(sums, total.masked_fill(is_empty, torch.inf).reciprocal())
 
 
 def psd(specgram: Tensor, mask: Tensor | None = None, *, lengths: Tensor | None = None) -> Tensor:
@@ -35,11 +26,14 @@ def psd(specgram: Tensor, mask: Tensor | None = None, *, lengths: Tensor | None 
     Returns:
         ``(..., freq, channel, channel)``; zero in bins where the mask is empty.
     """
-    batch = batch_shape(specgram=specgram, mask=mask, lengths=lengths)
+    batch = batch_shape(specgram=specgram, mask=mask, lengths=lengths, optional=("mask", "lengths"))
     if mask is None:
         one = specgram.new_ones((), dtype=specgram.dtype.to_real())
         mask = one.expand(*batch, *specgram.shape[-2:])
-    return masked_psds(Folding(batch, specgram, lengths), [mask])[0]
+    signal, lengths = signal_and_lengths(batch, specgram, lengths)
+    weights = conform(mask, batch, signal.dtype.to_real())
+    (sums,), (total,) = kernels.outer_sums(signal, [weights], lengths)
+    return weighted_mean(sums, total)
 
 
 class PSD(nn.Module):

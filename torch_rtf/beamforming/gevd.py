@@ -1,82 +1,53 @@
 """Relative transfer functions by generalised eigendecomposition (Sofer et al., eq. 4-6)."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
 from torch_rtf import kernels
 from torch_rtf.beamforming.batching import match_batch
 from torch_rtf.beamforming.estimator import RTFEstimate
-from torch_rtf.beamforming.loading import (
-    DEFAULT_LOADING,
-    LoadedPSD,
-    is_negligible,
-    load_diagonal,
-    trace,
-)
-from torch_rtf.beamforming.reference import ReferencedLayer, one_hot, pass_reference
+from torch_rtf.beamforming.reference import ReferencedLayer, one_hot
 from torch_rtf.checks import batch_shape, check_reference
+from torch_rtf.kernels.loading import DEFAULT_LOADING, scale, trace
 
 
-class _Source(NamedTuple):
-    """The source that stands out most from the noise."""
-
-    pair: kernels.Eigenpair  #: against ``noise.matrices``
-    noise: LoadedPSD
-    is_empty: Tensor  #: where either covariance holds nothing
-
-
-def _find_source(psd_x: Tensor, psd_n: Tensor, loading: float) -> _Source:
-    noise = load_diagonal(psd_n, loading)
-    pair = kernels.principal_eigenpair(psd_x, noise.matrices)
-    return _Source(pair, noise, is_negligible(pair.value) | noise.is_empty)
-
-
-def _check_and_find_source(
+def _solve(
     psd_x: Tensor, psd_n: Tensor | None, reference_channel: int, loading: float
-) -> _Source:
-    batch = batch_shape(psd_x=psd_x, psd_n=psd_n)
+) -> kernels.Eigenpair:
+    batch = batch_shape(psd_x=psd_x, psd_n=psd_n, optional=("psd_n",))
     channels = psd_x.shape[-1]
-    check_reference(reference_channel, channels)
+    reference = check_reference(reference_channel, channels)
     if psd_n is None:
         psd_n = torch.eye(channels, dtype=psd_x.dtype, device=psd_x.device).expand_as(psd_x)
-    return _find_source(*match_batch(batch, psd_x, psd_n), loading)
-
-
-def _direction(source: _Source, reference: int) -> Tensor:
-    """a = Φn φ. Empty bins take φ = e_ref, for which MVDR passes the reference channel."""
-    fallback = source.noise.matrices[..., reference]
-    return torch.where(source.is_empty.unsqueeze(-1), fallback, source.pair.dual)
+    return kernels.principal_eigenpair(*match_batch(batch, psd_x, psd_n), loading, reference)
 
 
 def _relative(direction: Tensor, reference: int) -> tuple[Tensor, Tensor]:
-    """The RTF, and the entry it was divided by. A reference that hears nothing gives e_ref and 1."""
+    """The RTF, and the direction with a real reference entry. A deaf reference gives e_ref."""
     pivot = direction[..., reference, None]
-    # The direction's norm lies between the roots of the loading and of the channel count.
-    is_deaf = pivot.detach().abs() < torch.finfo(pivot.dtype).eps ** 1.5
-    pivot = pivot.masked_fill(is_deaf, 1)
-    rtf = direction * pivot.reciprocal().masked_fill(is_deaf, 0)
-    return rtf.masked_fill(one_hot(reference, rtf), 1), pivot
+    power = (pivot * pivot.conj()).real
+    # The direction's squared norm lies between the loading and the channel count.
+    is_deaf = power < torch.finfo(power.dtype).eps ** 3
+    aligned = direction * pivot.masked_fill(is_deaf, 1).conj()
+    rtf = aligned * power.masked_fill(is_deaf, torch.inf).reciprocal()
+    return rtf.masked_fill_(one_hot(reference, rtf), 1), aligned
 
 
-def _confidence(source: _Source, psd_x: Tensor, has_noise_psd: bool) -> Tensor:
-    power = source.pair.value.masked_fill(source.is_empty, 1)
+def _confidence(pair: kernels.Eigenpair, psd_x: Tensor, has_noise_psd: bool) -> Tensor:
     if has_noise_psd:
-        noise_power = source.noise.gain.masked_fill(source.is_empty, 1).reciprocal()
-    else:
-        noise_power = (trace(psd_x) - power) / max(psd_x.shape[-1] - 1, 1)
-    return (1 - noise_power / power).clamp(0, 1).masked_fill(source.is_empty, 0)
+        return 1 - (pair.value * pair.gain).clamp(min=1).reciprocal()
+    is_empty = pair.value == 0
+    total = trace(psd_x) / pair.value.masked_fill(is_empty, 1)
+    return (1 - (total - 1) / max(psd_x.shape[-1] - 1, 1)).clamp(0, 1).masked_fill(is_empty, 0)
 
 
-def gevd_mvdr_weights(psd_x: Tensor, psd_n: Tensor, reference: int, *, loading: float) -> Tensor:
-    """MVDR weights for the GEVD's RTF, from covariances of one shape and dtype.
+def gevd_mvdr_weights(pair: kernels.Eigenpair, reference: int) -> Tensor:
+    """MVDR weights for the eigenpair's own RTF.
 
     With a = Φn φ and φᴴ Φn φ = 1, the weights Φn⁻¹ a conj(a_ref) / (aᴴ Φn⁻¹ a) are φ conj(a_ref):
     no further solve, and no division.
     """
-    pair, _, is_empty = _find_source(psd_x, psd_n, loading)
-    return pass_reference(pair.vector * pair.dual[..., reference, None].conj(), is_empty, reference)
+    return pair.vector * pair.dual.narrow(-1, reference, 1).conj_physical()
 
 
 def rtf_gevd(
@@ -98,8 +69,7 @@ def rtf_gevd(
         ``(..., freq, channel)``, 1 at the reference channel. Where either covariance is zero, it
         is the RTF for which MVDR passes the reference channel.
     """
-    source = _check_and_find_source(psd_x, psd_n, reference_channel, loading)
-    return _relative(_direction(source, reference_channel), reference_channel)[0]
+    return _relative(_solve(psd_x, psd_n, reference_channel, loading).dual, reference_channel)[0]
 
 
 class GEVD(ReferencedLayer):
@@ -110,10 +80,7 @@ class GEVD(ReferencedLayer):
     """
 
     def forward(self, psd_x: Tensor, psd_n: Tensor | None = None) -> RTFEstimate:
-        source = _check_and_find_source(psd_x, psd_n, self.reference_channel, self.loading)
-        direction = _direction(source, self.reference_channel)
-        rtf, pivot = _relative(direction, self.reference_channel)
-        aligned = direction * pivot.conj()
-        energy = torch.view_as_real(aligned).square().sum((-2, -1))
-        steering = kernels.scale(aligned, energy.rsqrt())
-        return RTFEstimate(rtf, steering, _confidence(source, psd_x, psd_n is not None))
+        pair = _solve(psd_x, psd_n, self.reference_channel, self.loading)
+        rtf, aligned = _relative(pair.dual, self.reference_channel)
+        steering = scale(aligned, torch.linalg.vector_norm(torch.view_as_real(aligned), dim=(-2, -1)).reciprocal())
+        return RTFEstimate(rtf, steering, _confidence(pair, psd_x, psd_n is not None))

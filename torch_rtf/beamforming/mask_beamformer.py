@@ -2,18 +2,18 @@
 
 from torch import Tensor
 
-from torch_rtf.beamforming.batching import Folding
-from torch_rtf.beamforming.covariance import masked_psds
+from torch_rtf import kernels
+from torch_rtf.beamforming.batching import conform, signal_and_lengths
+from torch_rtf.beamforming.covariance import weighted_mean
 from torch_rtf.beamforming.estimator import RTFEstimator
-from torch_rtf.beamforming.filtering import filter_folded
 from torch_rtf.beamforming.gevd import gevd_mvdr_weights
-from torch_rtf.beamforming.loading import DEFAULT_LOADING, is_negligible, trace
 from torch_rtf.beamforming.mvdr import mvdr_weights_rtf
 from torch_rtf.beamforming.reference import ReferencedLayer, pass_reference
 from torch_rtf.beamforming.souden import mvdr_weights_souden
-from torch_rtf.checks import batch_shape, check_reference, check_tensor
+from torch_rtf.checks import batch_shape, check_reference
+from torch_rtf.kernels.loading import DEFAULT_LOADING, is_negligible, trace
 
-_BEAMFORMERS = {"mvdr": gevd_mvdr_weights, "souden": mvdr_weights_souden}
+_BEAMFORMERS = ("mvdr", "souden")
 
 
 class MaskBeamformer(ReferencedLayer):
@@ -57,17 +57,22 @@ class MaskBeamformer(ReferencedLayer):
         Returns:
             ``(..., freq, time)``
         """
-        check_tensor("mask_s", mask_s)
-        check_tensor("mask_n", mask_n)
         batch = batch_shape(specgram=specgram, mask_s=mask_s, mask_n=mask_n, lengths=lengths)
         check_reference(self.reference_channel, specgram.shape[-3])
-        folding = Folding(batch, specgram, lengths)
-        return filter_folded(folding, self._weights(*masked_psds(folding, [mask_s, mask_n])))
+        signal, lengths = signal_and_lengths(batch, specgram, lengths)
+        masks = [conform(mask, batch, signal.dtype.to_real()) for mask in (mask_s, mask_n)]
+        weights = self._weights(*kernels.outer_sums(signal, masks, lengths))
+        return kernels.beamform(signal, conform(weights, batch, signal.dtype), lengths)
 
-    def _weights(self, psd_s: Tensor, psd_n: Tensor) -> Tensor:
-        reference = self.reference_channel
+    def _weights(self, sums: list[Tensor], totals: list[Tensor]) -> Tensor:
+        reference, loading = self.reference_channel, self.loading
+        if self.estimator is None and self.beamformer == "mvdr":
+            # These weights do not depend on either covariance's scale, so the sums will do.
+            pair = kernels.principal_eigenpair(sums[0], sums[1], loading, reference, totals)
+            return gevd_mvdr_weights(pair, reference)
+        psd_s, psd_n = map(weighted_mean, sums, totals)
         if self.estimator is None:
-            return _BEAMFORMERS[self.beamformer](psd_s, psd_n, reference, loading=self.loading)
+            return mvdr_weights_souden(psd_s, psd_n, reference, loading=loading)
         steering = self.estimator(psd_s, psd_n).steering
-        weights = mvdr_weights_rtf(steering, psd_n, reference, loading=self.loading)
+        weights = mvdr_weights_rtf(steering, psd_n, reference, loading=loading)
         return pass_reference(weights, is_negligible(trace(psd_s)), reference)

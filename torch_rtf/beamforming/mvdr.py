@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch_rtf import kernels
 from torch_rtf.beamforming.batching import match_batch
 from torch_rtf.beamforming.filtering import apply_beamforming
-from torch_rtf.beamforming.loading import DEFAULT_LOADING, load_diagonal, unit_gain
+from torch_rtf.kernels.loading import DEFAULT_LOADING, load_diagonal, scale, unit_gain
 from torch_rtf.beamforming.reference import pass_reference
 from torch_rtf.checks import batch_shape, check_integer, check_number, check_reference
 
@@ -33,11 +33,11 @@ def mvdr_weights_rtf(
     rtf, psd_n = match_batch(batch_shape(rtf=rtf, psd_n=psd_n), rtf, psd_n)
     noise = load_diagonal(psd_n, loading)
     gain, is_zero = unit_gain(torch.view_as_real(rtf.resolve_conj()).abs().amax((-2, -1)))
-    steering = kernels.scale(rtf, gain)
+    steering = scale(rtf, gain)
     direction = kernels.hermitian_solve(noise.matrices, steering.unsqueeze(-1)).squeeze(-1)
     response = torch.linalg.vecdot(steering, direction).real.masked_fill(is_zero, 1)
     if reference_channel is None:
-        return kernels.scale(direction, gain / response)
+        return scale(direction, gain / response)
     reference = check_reference(reference_channel, rtf.shape[-1])
     weights = direction * (steering[..., reference].conj() / response).unsqueeze(-1)
     return pass_reference(weights, is_zero | noise.is_empty, reference)

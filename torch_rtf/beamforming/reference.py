@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from torch_rtf.beamforming.loading import DEFAULT_LOADING
+from torch_rtf.kernels.loading import DEFAULT_LOADING
 from torch_rtf.checks import check_integer, check_number
 
 

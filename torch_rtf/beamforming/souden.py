@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_rtf import kernels
 from torch_rtf.beamforming.batching import match_batch
 from torch_rtf.beamforming.filtering import apply_beamforming
-from torch_rtf.beamforming.loading import DEFAULT_LOADING, is_negligible, load_diagonal, trace, unit_gain
+from torch_rtf.kernels.loading import DEFAULT_LOADING, is_negligible, load_diagonal, scale, trace, unit_gain
 from torch_rtf.beamforming.reference import ReferencedLayer, pass_reference
 from torch_rtf.checks import batch_shape, check_reference
 
@@ -28,10 +28,10 @@ def mvdr_weights_souden(
     psd_s, psd_n = match_batch(batch_shape(psd_s=psd_s, psd_n=psd_n), psd_s, psd_n)
     reference = check_reference(reference_channel, psd_s.shape[-1])
     noise = load_diagonal(psd_n, loading)
-    ratio = kernels.hermitian_solve(noise.matrices, kernels.scale(psd_s, unit_gain(trace(psd_s))[0]))
+    ratio = kernels.hermitian_solve(noise.matrices, scale(psd_s, unit_gain(trace(psd_s))[0]))
     total = trace(ratio)
     is_empty = is_negligible(total) | noise.is_empty
-    weights = kernels.scale(ratio[..., reference], total.masked_fill(is_empty, 1).reciprocal())
+    weights = scale(ratio[..., reference], total.masked_fill(is_empty, 1).reciprocal())
     return pass_reference(weights, is_empty, reference)
 
 

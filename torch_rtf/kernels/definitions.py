@@ -1,106 +1,150 @@
 """What each primitive computes, in plain torch: the specification and the route for any device.
 
-A signal is ``(item, channel, freq, time)`` and ``lengths`` is ``(item,)`` or ``None``. Frames from
-an item's length on are never used, whatever they hold, and come out as zeros. ``weights`` is a
-list of ``(item, mask, freq, time)`` tensors, read as if joined along ``mask``.
-``freq_innermost`` chooses only how an op lays its result out in memory.
+A signal is ``(*items, channel, freq, time)``, and ``lengths`` is ``(*items)`` or ``None``. Frames
+from an item's length on are never used, whatever they hold, and come out as zeros. Every other
+tensor begins with ``(*items, *speakers, freq)``: the speakers, of whom there may be no axis, share
+their item's signal. Tensors in a list have one shape. ``freq_innermost`` chooses only how an op
+lays its result out in memory.
 """
-
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from torch_rtf.kernels.loading import is_negligible, load_diagonal, negligible_weight
+from torch_rtf.kernels.perturbation import hermitian_part
 
-def _zero_padding(signal: Tensor, lengths: Tensor | None) -> Tensor:
+
+def _zero_padding(frames: Tensor, lengths: Tensor | None) -> Tensor:
     if lengths is None:
-        return signal
-    frames = torch.arange(signal.shape[-1], device=signal.device)
-    return signal.where(frames < lengths[:, None, None, None], 0)
+        return frames
+    lengths = lengths.reshape(*lengths.shape, *[1] * (frames.ndim - lengths.ndim))
+    return frames.where(torch.arange(frames.shape[-1], device=frames.device) < lengths, 0)
 
 
 def _by_bin(signal: Tensor, lengths: Tensor | None) -> Tensor:
-    """``(item, freq, channel, time)``, laid out for BLAS."""
-    return _zero_padding(signal, lengths).transpose(1, 2).contiguous()
+    """``(*items, freq, channel, time)``, laid out for BLAS."""
+    return _zero_padding(signal, lengths).transpose(-3, -2).contiguous()
 
 
-def _each_mask(weights: Sequence[Tensor], lengths: Tensor | None) -> list[Tensor]:
-    return [mask for masks in weights for mask in _by_bin(masks, lengths).split(1, dim=2)]
+def _one_speaker_axis(tensor: Tensor, signal: Tensor, axes: int) -> Tensor:
+    """``axes`` counts the tensor's axes from ``freq`` on."""
+    speakers = tensor.shape[signal.ndim - 3 : -axes].numel()
+    return tensor.reshape(*signal.shape[:-3], speakers, *tensor.shape[-axes:])
 
 
-def _hermitian_part(matrices: Tensor) -> Tensor:
-    return (matrices + matrices.mH) / 2
+def _each_speaker(tensor: Tensor, signal: Tensor, axes: int) -> tuple[Tensor, ...]:
+    return _one_speaker_axis(tensor, signal, axes).unbind(-axes - 1)
 
 
-def _cholesky(matrices: Tensor) -> Tensor:
-    factor, failed = torch.linalg.cholesky_ex(_hermitian_part(matrices))
-    size = matrices.abs().sum((-2, -1), keepdim=True).sqrt()
-    identity = torch.eye(matrices.shape[-1], dtype=matrices.dtype, device=matrices.device)
-    return factor.where(failed[:, None, None] == 0, size * identity)
-
-
-def outer_sums(
-    signal: Tensor, weights: Sequence[Tensor], lengths: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """Σₜ w x xᴴ as ``(item, mask, freq, channel, channel)``, and Σₜ w as ``(item, mask, freq)``."""
-    x, masks = _by_bin(signal, lengths), _each_mask(weights, lengths)
-    conjugate = x.mH.resolve_conj()
-    sums = torch.stack([(x * mask) @ conjugate for mask in masks], dim=1)
-    return _hermitian_part(sums), torch.stack([mask.sum((2, 3)) for mask in masks], dim=1)
-
-
-def cross_sums(left: Tensor, right: Tensor, lengths: Tensor | None) -> Tensor:
-    """Σₜ y xᴴ for two signals, as ``(item, freq, left channel, right channel)``."""
-    return _by_bin(left, lengths) @ _by_bin(right, lengths).mH
+def outer_sums(signal: Tensor, weights: list[Tensor], lengths: Tensor | None) -> list[Tensor]:
+    """Σₜ w x xᴴ for each tensor of weights, followed by Σₜ w for each."""
+    x = _by_bin(signal, lengths)
+    sums, totals = [], []
+    for masks in (_zero_padding(each, lengths) for each in weights):
+        products = [(x * mask.unsqueeze(-2)) @ x.mH for mask in _each_speaker(masks, signal, 2)]
+        sums.append(hermitian_part(torch.stack(products, -4)))
+        totals.append(masks.sum(-1))
+    return [each.reshape(*totals[0].shape, *each.shape[-2:]) for each in sums] + totals
 
 
 def quadratic_forms(
-    signal: Tensor, matrices: Tensor, offsets: Tensor, lengths: Tensor | None, freq_innermost: bool
-) -> Tensor:
-    """Re(xᴴ A x) + b as ``(item, mask, freq, time)``: the adjoint of ``outer_sums``."""
+    signal: Tensor,
+    matrices: list[Tensor],
+    offsets: list[Tensor],
+    lengths: Tensor | None,
+    freq_innermost: bool,
+) -> list[Tensor]:
+    """Re(xᴴ A x) + b in each frame, for each pair of tensors: the adjoint of ``outer_sums``."""
     x = _by_bin(signal, lengths)
-    forms = [torch.linalg.vecdot(x, matrix @ x, dim=2).real for matrix in matrices.unbind(1)]
-    return _zero_padding(torch.stack(forms, dim=1) + offsets[..., None], lengths)
+    results = []
+    for squares, offset in zip(matrices, offsets, strict=True):
+        forms = [torch.linalg.vecdot(x, a @ x, dim=-2) for a in _each_speaker(squares, signal, 3)]
+        joined = torch.stack(forms, -3).real.reshape(*offset.shape, x.shape[-1])
+        results.append(_zero_padding(joined + offset.unsqueeze(-1), lengths))
+    return results
 
 
-def filter_frames(
-    signal: Tensor, matrices: Tensor, weights: Sequence[Tensor], lengths: Tensor | None, freq_innermost: bool
+def blended_filter(
+    signal: Tensor, matrices: list[Tensor], weights: list[Tensor], lengths: Tensor | None
 ) -> Tensor:
-    """Σₖ wₖ Aₖ x as ``(item, row, freq, time)``, for matrices ``(item, mask, freq, row, channel)``.
-
-    With no weights there is one matrix, and the result is A x.
-    """
+    """Σ w A x over all tensors and speakers, shaped like the signal."""
     x = _by_bin(signal, lengths)
-    output = matrices[:, 0] @ x
-    for index, mask in enumerate(_each_mask(weights, lengths)):
-        output = output + mask * (matrices[:, index] @ x) if index else mask * output
-    return _zero_padding(output.transpose(1, 2), lengths)
+    output = torch.zeros_like(x)
+    for squares, masks in zip(matrices, weights, strict=True):
+        pairs = zip(_each_speaker(squares, signal, 3), _each_speaker(masks, signal, 2), strict=True)
+        for matrix, mask in pairs:
+            output.addcmul_(matrix @ x, mask.unsqueeze(-2))
+    return _zero_padding(output.transpose(-3, -2), lengths)
+
+
+def beamform(
+    signal: Tensor, weights: Tensor, lengths: Tensor | None, freq_innermost: bool
+) -> Tensor:
+    """wᴴ x in each frame, for weights ``(..., freq, channel)``."""
+    rows = _one_speaker_axis(weights, signal, 2).transpose(-3, -2).conj()
+    beams = (rows @ _by_bin(signal, lengths)).transpose(-3, -2)
+    return _zero_padding(beams.reshape(*weights.shape[:-1], signal.shape[-1]), lengths)
+
+
+def correlate(signal: Tensor, beams: Tensor, lengths: Tensor | None) -> Tensor:
+    """Σₜ x conj(y), for beams ``(..., freq, time)``: the adjoint of ``beamform``."""
+    y = _by_bin(_one_speaker_axis(beams, signal, 2), lengths)
+    sums = (y.conj() @ _by_bin(signal, lengths).mT).transpose(-3, -2)
+    return sums.reshape(*beams.shape[:-1], signal.shape[-3])
+
+
+def _identity(like: Tensor) -> Tensor:
+    return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
+
+
+def _cholesky(matrices: Tensor) -> Tensor:
+    factor, failed = torch.linalg.cholesky_ex(matrices)
+    substitute = matrices.abs().sum((-2, -1), keepdim=True).sqrt() * _identity(matrices)
+    return factor.where(failed[..., None, None] == 0, substitute)
 
 
 def hermitian_solve(matrices: Tensor, right: Tensor) -> Tensor:
-    """A⁻¹ R for ``(count, size, size)`` and ``(count, size, column)``.
+    """A⁻¹ R for ``(..., size, size)`` and ``(..., size, column)``.
 
     A is the Hermitian part of the input. Where it is not positive definite, the result is finite
     and otherwise unspecified.
     """
-    factor = _cholesky(matrices)
+    factor = _cholesky(hermitian_part(matrices))
     halfway = torch.linalg.solve_triangular(factor, right, upper=False)
     return torch.linalg.solve_triangular(factor.mH, halfway, upper=True)
 
 
-def principal_eigenpair(matrices: Tensor, metrics: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """For A φ = μ B φ: the largest μ, the next one, φ with φᴴ B φ = 1, and its dual B φ.
+def principal_eigenpair(
+    matrices: Tensor, metrics: Tensor, totals: list[Tensor], loading: float, fallback: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Solves A φ = μ B φ for the largest μ, where B is ``load_diagonal`` of ``metrics``.
 
-    A and B are the Hermitian parts of the ``(count, size, size)`` inputs, and B is treated as in
-    ``hermitian_solve``. The phase of φ is arbitrary. At size 1 the next eigenvalue repeats the
-    first. A pencil that is not finite gives NaN.
+    Only the Hermitian parts of the ``(..., size, size)`` inputs count. Returns μ, the gap below it
+    relative to μ, the loading's gain, φ with φᴴ B φ = 1 and any phase, and B φ. A pencil is empty
+    where μ, the metric or one of its masks' ``totals`` is negligible. Then μ is 0, φ is the unit
+    vector ``fallback``, and B φ is scaled to keep their product 1. NaN or infinity gives NaN.
     """
+    metrics, gain, is_empty = load_diagonal(hermitian_part(metrics), loading)
     factor = _cholesky(metrics)
-    halfway = torch.linalg.solve_triangular(factor, _hermitian_part(matrices), upper=False)
+    halfway = torch.linalg.solve_triangular(factor, hermitian_part(matrices), upper=False)
     whitened = torch.linalg.solve_triangular(factor, halfway.mH, upper=False)
     # eigh would raise for the whole batch, so the NaN goes around it.
-    nan_if_broken = 0 * (whitened + factor).abs().amax((1, 2))[:, None]
-    values, vectors = torch.linalg.eigh(whitened.where(nan_if_broken[..., None] == 0, 0))
-    values, top = values + nan_if_broken, vectors[..., -1:] + nan_if_broken[..., None]
-    vector = torch.linalg.solve_triangular(factor.mH, top, upper=True)
-    return values[:, -1], values[:, -2:][:, 0], vector[..., 0], (factor @ top)[..., 0]
+    nan_if_broken = 0 * (whitened + factor).abs().amax((-2, -1), keepdim=True)
+    values, vectors = torch.linalg.eigh(whitened.where(nan_if_broken == 0, 0))
+    top = vectors[..., -1:] + nan_if_broken
+    vector = torch.linalg.solve_triangular(factor.mH, top, upper=True)[..., 0]
+    dual = (factor * top.mT).sum(-1)
+
+    for total in totals:
+        is_empty = is_empty | (total < negligible_weight(total.dtype))
+    value = values[..., -1].masked_fill(is_empty, 0) + nan_if_broken[..., 0, 0]
+    is_empty = is_negligible(value)
+    gap = (value - values[..., -2:][..., 0]) / value
+    fallback_dual = metrics[..., fallback] / metrics[..., fallback, fallback, None]
+    return (
+        value.masked_fill(is_empty, 0),
+        gap.masked_fill(is_empty, 1),
+        gain,
+        torch.where(is_empty[..., None], _identity(metrics)[fallback], vector),
+        torch.where(is_empty[..., None], fallback_dual, dual),
+    )

@@ -1,58 +1,41 @@
-"""Differentiable linear algebra on many small Hermitian matrices, with any leading axes."""
+"""Differentiable linear algebra on many small Hermitian matrices."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from torch_rtf.kernels import ops
-from torch_rtf.kernels.derivatives import Primitive, call
-from torch_rtf.kernels.products import cross_sums
-
-#: The eigenvector's derivative is exact while the gap below μ, relative to μ, is at least this.
-NARROW_GAP = 5e-3
-#: The gap that the derivative assumes once the true one has closed.
-_CLOSED_GAP = 0.1
+from torch_rtf.kernels import ops, perturbation
+from torch_rtf.kernels.derivatives import Primitive, call, is_transformed
+from torch_rtf.kernels.loading import effective_loading
+from torch_rtf.kernels.products import correlate
 
 
 class Eigenpair(NamedTuple):
-    """The solution of A φ = μ B φ with the largest μ. The vectors share one arbitrary phase."""
+    """The solution of A φ = μ B φ with the largest μ, where B has been scaled and loaded.
 
-    value: Tensor  #: μ, ``(...)``
-    vector: Tensor  #: φ with φᴴ B φ = 1, ``(..., size)``
-    dual: Tensor  #: B φ, ``(..., size)``
-
-
-def scale(values: Tensor, factors: Tensor) -> Tensor:
-    """Complex ``values`` times real ``factors``, one for each index of their leading axes.
-
-    Several times faster than ``*``, which makes the factors complex and does not vectorise.
+    Derivatives hold the gain and the vectors' common phase still, which is exact for every result
+    that does not depend on them.
     """
-    pairs = torch.view_as_real(values.resolve_conj())
-    factors = factors.reshape(factors.shape + (1,) * (pairs.ndim - factors.ndim))
-    return torch.view_as_complex(pairs * factors)
+
+    value: Tensor  #: μ, ``(...)``; 0 where the pencil is empty
+    gap: Tensor  #: from μ down to the next eigenvalue, relative to μ; not differentiable
+    gain: Tensor  #: what B was scaled by, so that μ · gain belongs to the B that was given
+    vector: Tensor  #: φ, ``(..., size)``
+    dual: Tensor  #: B φ, with φᴴ B φ = 1
 
 
 def hermitian_solve(matrices: Tensor, right: Tensor) -> Tensor:
     """A⁻¹ R for positive definite ``(..., size, size)`` and ``(..., size, column)``."""
-    flat = (each.unsqueeze(0).flatten(0, -3) for each in (matrices, right))
-    return call(_HermitianSolve, *flat).view(right.shape)
+    return call(_HermitianSolve, matrices, right)
 
 
-def principal_eigenpair(matrices: Tensor, metrics: Tensor) -> Eigenpair:
-    """The top eigenpair of Hermitian A against positive definite B, both ``(..., size, size)``."""
-    shape = matrices.shape[:-1]
-    flat = (each.reshape(-1, shape[-1], shape[-1]) for each in (matrices, metrics))
-    value, _, vector, dual = call(_PrincipalEigenpair, *flat)
-    return Eigenpair(value.view(shape[:-1]), vector.view(shape), dual.view(shape))
-
-
-def _outer(left: Tensor, right: Tensor) -> Tensor:
-    return left.unsqueeze(-1) * right.conj().unsqueeze(-2)
-
-
-def _plus_adjoint(matrices: Tensor) -> Tensor:
-    return matrices + matrices.mH
+def principal_eigenpair(
+    matrices: Tensor, metrics: Tensor, loading: float, fallback: int = 0, totals: Sequence[Tensor] = ()
+) -> Eigenpair:
+    """The top eigenpair of Hermitian A against semidefinite B, as ``definitions`` specifies it."""
+    loading = effective_loading(loading, metrics.dtype)
+    return Eigenpair(*call(_PrincipalEigenpair, matrices, metrics, loading, fallback, *totals))
 
 
 class _HermitianSolve(Primitive):
@@ -70,47 +53,34 @@ class _HermitianSolve(Primitive):
         grad_right = hermitian_solve(matrices, grad)
         if not ctx.needs_input_grad[0]:
             return None, grad_right
-        # With the columns as frames, Σₜ y xᴴ is the product that matmul is slow at.
-        product = cross_sums(*(each.transpose(0, 1)[None] for each in (-0.5 * grad_right, solution)))
-        return _plus_adjoint(product[0]), grad_right
+        # The batch as bins and the columns as frames: matmul is slow on matrices this small.
+        signal, beams = (
+            each.reshape(-1, *grad.shape[-2:]).transpose(0, 1) for each in (-grad_right, solution)
+        )
+        product = correlate(signal, beams).permute(1, 2, 0).reshape(matrices.shape)
+        return perturbation.hermitian_part(product), grad_right
 
 
 class _PrincipalEigenpair(Primitive):
-    """With a = B φ, first-order perturbation gives
-
-        dμ = φᴴ (dA - μ dB) φ        dφ = S⁺ (dA - μ dB) φ - φ (φᴴ dB φ) / 2
-
-    where S⁺ = Σⱼ φⱼ φⱼᴴ / (μ - μⱼ) over the other eigenpairs. S⁺ g is one definite solve,
-    (μ B - A + μ a aᴴ)⁻¹ (g - a φᴴ g), so repeated minor eigenvalues do no harm. Shifting that μ
-    upwards damps the result where the top gap closes. The phase of φ is held still, which is right
-    for every function that does not depend on it.
-    """
-
     @staticmethod
-    def forward(matrices: Tensor, metrics: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        return ops.principal_eigenpair(matrices, metrics)
+    def forward(
+        matrices: Tensor, metrics: Tensor, loading: float, fallback: int, *totals: Tensor
+    ) -> tuple[Tensor, ...]:
+        return ops.principal_eigenpair(matrices, metrics, list(totals), loading, fallback)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        ctx.mark_non_differentiable(output[1])
-        ctx.save_for_backward(*inputs, *output)
+        matrices, metrics, ctx.loading, *_ = inputs
+        value, gap, gain, vector, dual = output
+        ctx.mark_non_differentiable(gap, gain)
+        ctx.save_for_backward(matrices, metrics, value, gap, vector, dual)
 
     @staticmethod
-    def backward(
-        ctx: Any, grad_value: Tensor, _: Tensor, grad_vector: Tensor, grad_dual: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        matrices, metrics, value, runner_up, vector, dual = ctx.saved_tensors
-        size = value.detach().abs()
-        unit = 1 / size.masked_fill(size < torch.finfo(size.dtype).tiny, 1)
-        gap = (value.detach() - runner_up) * unit
-        shift = _CLOSED_GAP * (1 - gap / NARROW_GAP).clamp(0, 1)
-
-        grad = grad_vector + (_plus_adjoint(metrics) * (0.5 * grad_dual).unsqueeze(-2)).sum(-1)
-        along = torch.linalg.vecdot(vector, grad).unsqueeze(-1)
-        system = scale(metrics, value * unit + shift) - scale(matrices, unit) + _outer(dual, dual)
-        across = hermitian_solve(system, (grad - dual * along).unsqueeze(-1)).squeeze(-1)
-
-        pull = scale(across, unit) + scale(vector, grad_value)
-        push = grad_dual - scale(pull, value) - vector * (0.5 * along.real)
-        half = 0.5 * vector
-        return _plus_adjoint(_outer(pull, half)), _plus_adjoint(_outer(push, half))
+    def backward(ctx: Any, *output_grads: Tensor) -> tuple[Tensor | None, ...]:
+        grad_value, _, _, grad_vector, grad_dual = output_grads
+        saved, grads = list(ctx.saved_tensors), [grad_value, grad_vector, grad_dual]
+        if is_transformed(*saved, *grads):
+            result = perturbation.eigenpair_gradients(hermitian_solve, saved, grads, ctx.loading)
+        else:
+            result = ops.eigenpair_gradients(saved, grads, ctx.loading)
+        return *result, *[None] * (len(ctx.needs_input_grad) - 2)

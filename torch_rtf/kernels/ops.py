@@ -1,154 +1,156 @@
-"""The primitives as ``torch.library`` ops: their outputs, their batching rule and their dispatch.
+"""The primitives as ops: what each accepts and what it allocates.
 
 The ops have no derivatives of their own. ``products`` and ``linalg`` wrap them.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterable
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from torch_rtf.kernels import definitions
-from torch_rtf.kernels.backend import loops_for
-from torch_rtf.kernels.pages import request_huge_pages
+from torch_rtf.kernels import definitions, perturbation
+from torch_rtf.kernels.registry import Outputs, primitive
 
-Outputs = Tensor | tuple[Tensor, ...]
-
-_LIBRARY = torch.library.Library("torch_rtf", "DEF")
+Shape = tuple[int, ...]
 
 
-def _new_signal(like: Tensor, rows: int, dtype: torch.dtype, freq_innermost: bool) -> Tensor:
-    items, _, bins, frames = like.shape
+def has_freq_innermost(frames: Tensor) -> bool:
+    """Whether ``(..., freq, time)`` lies in memory as ``torch.stft`` leaves it."""
+    return frames.stride(-2) < frames.stride(-1)
+
+
+def _new(like: Tensor, shape: Shape, dtype: torch.dtype | None = None) -> Tensor:
+    """``new_empty`` in half the time."""
+    return torch.empty(shape, dtype=dtype or like.dtype, device=like.device)
+
+
+def _new_frames(like: Tensor, shape: Shape, freq_innermost: bool) -> Tensor:
     if not freq_innermost:
-        return like.new_empty((items, rows, bins, frames), dtype=dtype)
-    strides = (rows * bins * frames, bins * frames, 1, bins)
-    return like.new_empty_strided((items, rows, bins, frames), strides, dtype=dtype)
+        return _new(like, shape)
+    strides, step = [1, shape[-2]], shape[-2] * shape[-1]
+    for size in reversed(shape[:-2]):
+        strides.insert(0, step)
+        step *= size
+    return torch.empty_strided(shape, strides, dtype=like.dtype, device=like.device)
 
 
-def _expect(tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> None:
+def _expect(tensors: Iterable[Tensor], shape: Shape, dtype: torch.dtype) -> None:
     """The loops do not check bounds, so nothing else may reach them."""
-    if tensor.shape != shape or tensor.dtype != dtype:
-        found = f"{tensor.dtype} {tuple(tensor.shape)}"
-        raise ValueError(f"A kernel expected {dtype} {tuple(shape)} but got {found}.")
+    for tensor in tensors:
+        if tensor.shape != shape or tensor.dtype != dtype:
+            found = f"{tensor.dtype} {tuple(tensor.shape)}"
+            raise ValueError(f"A kernel expected {dtype} {tuple(shape)} but got {found}.")
 
 
-def _expect_signal(signal: Tensor, weights: Sequence[Tensor], lengths: Tensor | None) -> int:
-    """Returns the number of masks."""
-    items, _, bins, frames = signal.shape
-    _expect(signal, signal.shape, signal.dtype.to_complex())
+def _bins_of(signal: Tensor, lengths: Tensor | None, other: Tensor, axes: int) -> Shape:
+    """``(*items, *speakers, freq)``, with the speakers of a tensor that has ``axes`` of its own."""
+    *items, _, bins, _ = shape = signal.shape
+    _expect([signal], shape, signal.dtype.to_complex())
     if lengths is not None:
-        _expect(lengths, (items,), torch.int64)
-    for masks in weights:
-        _expect(masks, (items, masks.shape[1], bins, frames), signal.dtype.to_real())
-    return sum(masks.shape[1] for masks in weights)
+        _expect([lengths], tuple(items), torch.int64)
+    return (*items, *other.shape[len(items) : -axes], bins)
 
 
-def _as_tuple(outputs: Outputs) -> tuple[Tensor, ...]:
-    return outputs if isinstance(outputs, tuple) else (outputs,)
+def _squares(matrices: Tensor) -> Shape:
+    """``(..., size)`` of a batch of square complex matrices."""
+    rows = matrices.shape[:-1]
+    _expect([matrices], (*rows, rows[-1]), matrices.dtype.to_complex())
+    return rows
 
 
-def _fold_vmapped(argument: Any, axis: Any, size: int) -> Any:
-    if isinstance(argument, list):
-        axes = axis or [None] * len(argument)
-        return [_fold_vmapped(*pair, size) for pair in zip(argument, axes, strict=True)]
-    if not isinstance(argument, Tensor):
-        return argument
-    stacked = argument.expand(size, *argument.shape) if axis is None else argument.movedim(axis, 0)
-    return stacked.flatten(0, 1)
-
-
-def _primitive(schema: str) -> Callable[[Callable[..., Outputs]], Callable[..., Any]]:
-    """Register an op, given the function that checks its arguments and allocates its outputs."""
-
-    def register(allocate: Callable[..., Outputs]) -> Callable[..., Any]:
-        name = allocate.__name__
-        definition = getattr(definitions, name)
-
-        def run(*arguments: Any) -> Outputs:
-            outputs = allocate(*arguments)
-            targets = _as_tuple(outputs)
-            if not targets[0].numel():
-                return outputs
-            request_huge_pages(targets[0])
-            if loops := loops_for(name, arguments[0]):
-                loops(*arguments, *targets)
-                return outputs
-            with torch.no_grad(), torch.autocast(targets[0].device.type, enabled=False):
-                for target, result in zip(targets, _as_tuple(definition(*arguments)), strict=True):
-                    target.copy_(result)
-            return outputs
-
-        def run_vmapped(info: Any, axes: Any, *arguments: Any) -> tuple[Outputs, Any]:
-            size = info.batch_size
-            outputs = op(*_fold_vmapped(list(arguments), axes, size))
-            if isinstance(outputs, Tensor):
-                return outputs.unflatten(0, (size, -1)), 0
-            return tuple(each.unflatten(0, (size, -1)) for each in outputs), (0,) * len(outputs)
-
-        _LIBRARY.define(name + schema)
-        _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
-        op = getattr(torch.ops.torch_rtf, name).default
-        torch.library.register_fake(op, allocate, lib=_LIBRARY)
-        torch.library.register_vmap(op, run_vmapped, lib=_LIBRARY)
-        return op
-
-    return register
-
-
-@_primitive("(Tensor signal, Tensor[] weights, Tensor? lengths) -> (Tensor, Tensor)")
+@primitive("(Tensor signal, Tensor[] weights, Tensor? lengths) -> Tensor[]", definitions.outer_sums)
 def outer_sums(signal: Tensor, weights: list[Tensor], lengths: Tensor | None) -> Outputs:
-    items, channels, bins, _ = signal.shape
-    shape = (items, _expect_signal(signal, weights, lengths), bins)
-    return signal.new_empty((*shape, channels, channels)), weights[0].new_empty(shape)
+    bins, channels = _bins_of(signal, lengths, weights[0], 2), signal.shape[-3]
+    _expect(weights, (*bins, signal.shape[-1]), signal.dtype.to_real())
+    sums = [_new(signal, (*bins, channels, channels)) for _ in weights]
+    return sums + [_new(masks, bins) for masks in weights]
 
 
-@_primitive("(Tensor left, Tensor right, Tensor? lengths) -> Tensor")
-def cross_sums(left: Tensor, right: Tensor, lengths: Tensor | None) -> Outputs:
-    items, channels, bins, frames = right.shape
-    _expect_signal(right, [], lengths)
-    _expect(left, (items, left.shape[1], bins, frames), right.dtype)
-    return right.new_empty((items, bins, left.shape[1], channels))
-
-
-@_primitive(
-    "(Tensor signal, Tensor matrices, Tensor offsets, Tensor? lengths, bool freq_innermost)"
-    " -> Tensor"
+@primitive(
+    "(Tensor signal, Tensor[] matrices, Tensor[] offsets, Tensor? lengths, bool freq_innermost)"
+    " -> Tensor[]",
+    definitions.quadratic_forms,
 )
 def quadratic_forms(
-    signal: Tensor, matrices: Tensor, offsets: Tensor, lengths: Tensor | None, freq_innermost: bool
+    signal: Tensor,
+    matrices: list[Tensor],
+    offsets: list[Tensor],
+    lengths: Tensor | None,
+    freq_innermost: bool,
 ) -> Outputs:
-    items, channels, bins, _ = signal.shape
-    count = matrices.shape[1]
-    _expect_signal(signal, [], lengths)
-    _expect(matrices, (items, count, bins, channels, channels), signal.dtype)
-    _expect(offsets, (items, count, bins), signal.dtype.to_real())
-    return _new_signal(signal, count, offsets.dtype, freq_innermost)
+    bins, channels = _bins_of(signal, lengths, matrices[0], 3), signal.shape[-3]
+    _expect(matrices, (*bins, channels, channels), signal.dtype)
+    _expect(offsets, bins, signal.dtype.to_real())
+    pairs = zip(matrices, offsets, strict=True)
+    return [_new_frames(offset, (*bins, signal.shape[-1]), freq_innermost) for _, offset in pairs]
 
 
-@_primitive("(Tensor signal, Tensor matrices, Tensor[] weights, Tensor? lengths, bool freq_innermost)"
-" -> Tensor")
-def filter_frames(
-    signal: Tensor, matrices: Tensor, weights: list[Tensor], lengths: Tensor | None, freq_innermost: bool
+@primitive(
+    "(Tensor signal, Tensor[] matrices, Tensor[] weights, Tensor? lengths) -> Tensor",
+    definitions.blended_filter,
+)
+def blended_filter(
+    signal: Tensor, matrices: list[Tensor], weights: list[Tensor], lengths: Tensor | None
 ) -> Outputs:
-    items, channels, bins, _ = signal.shape
-    count, rows = _expect_signal(signal, weights, lengths) or 1, matrices.shape[3]
-    _expect(matrices, (items, count, bins, rows, channels), signal.dtype)
-    return _new_signal(signal, rows, signal.dtype, freq_innermost)
+    bins, channels = _bins_of(signal, lengths, matrices[0], 3), signal.shape[-3]
+    for squares, masks in zip(matrices, weights, strict=True):
+        _expect([squares], (*bins, channels, channels), signal.dtype)
+        _expect([masks], (*bins, signal.shape[-1]), signal.dtype.to_real())
+    return _new_frames(signal, signal.shape, has_freq_innermost(signal))
 
 
-@_primitive("(Tensor matrices, Tensor right) -> Tensor")
+@primitive(
+    "(Tensor signal, Tensor weights, Tensor? lengths, bool freq_innermost) -> Tensor",
+    definitions.beamform,
+)
+def beamform(
+    signal: Tensor, weights: Tensor, lengths: Tensor | None, freq_innermost: bool
+) -> Outputs:
+    bins = _bins_of(signal, lengths, weights, 2)
+    _expect([weights], (*bins, signal.shape[-3]), signal.dtype)
+    return _new_frames(signal, (*bins, signal.shape[-1]), freq_innermost)
+
+
+@primitive("(Tensor signal, Tensor beams, Tensor? lengths) -> Tensor", definitions.correlate)
+def correlate(signal: Tensor, beams: Tensor, lengths: Tensor | None) -> Outputs:
+    bins = _bins_of(signal, lengths, beams, 2)
+    _expect([beams], (*bins, signal.shape[-1]), signal.dtype)
+    return _new(signal, (*bins, signal.shape[-3]))
+
+
+@primitive("(Tensor matrices, Tensor right) -> Tensor", definitions.hermitian_solve)
 def hermitian_solve(matrices: Tensor, right: Tensor) -> Outputs:
-    count, size, _ = right.shape
-    _expect(right, right.shape, right.dtype.to_complex())
-    _expect(matrices, (count, size, size), right.dtype)
-    return right.new_empty(right.shape)
+    _expect([right], (*_squares(matrices), right.shape[-1]), matrices.dtype)
+    return _new(right, right.shape)
 
 
-@_primitive("(Tensor matrices, Tensor metrics) -> (Tensor, Tensor, Tensor, Tensor)")
-def principal_eigenpair(matrices: Tensor, metrics: Tensor) -> Outputs:
-    count, size, _ = matrices.shape
-    _expect(matrices, (count, size, size), matrices.dtype.to_complex())
-    _expect(metrics, matrices.shape, matrices.dtype)
-    values = (matrices.new_empty(count, dtype=matrices.dtype.to_real()) for _ in range(2))
-    return *values, matrices.new_empty((count, size)), matrices.new_empty((count, size))
+@primitive(
+    "(Tensor matrices, Tensor metrics, Tensor[] totals, float loading, int fallback)"
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    definitions.principal_eigenpair,
+)
+def principal_eigenpair(
+    matrices: Tensor, metrics: Tensor, totals: list[Tensor], loading: float, fallback: int
+) -> Outputs:
+    rows, real = _squares(matrices), matrices.dtype.to_real()
+    _expect([metrics], matrices.shape, matrices.dtype)
+    _expect(totals, rows[:-1], real)
+    if not 0 <= fallback < rows[-1]:
+        raise ValueError(f"The fallback index {fallback} is outside matrices of size {rows[-1]}.")
+    scalars = [_new(matrices, rows[:-1], dtype=real) for _ in range(3)]
+    return *scalars, _new(matrices, rows), _new(matrices, rows)
+
+
+@primitive(
+    "(Tensor[] saved, Tensor[] grads, float loading) -> (Tensor, Tensor)",
+    partial(perturbation.eigenpair_gradients, hermitian_solve),
+)
+def eigenpair_gradients(saved: list[Tensor], grads: list[Tensor], loading: float) -> Outputs:
+    matrices, metrics, value, gap, vector, dual = saved
+    grad_value, grad_vector, grad_dual = grads
+    rows = _squares(matrices)
+    _expect([metrics], matrices.shape, matrices.dtype)
+    _expect([value, gap, grad_value], rows[:-1], matrices.dtype.to_real())
+    _expect([vector, dual, grad_vector, grad_dual], rows, matrices.dtype)
+    return _new(matrices, matrices.shape), _new(matrices, matrices.shape)

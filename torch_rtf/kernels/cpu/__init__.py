@@ -1,125 +1,158 @@
 """The Numba back end. Each function fills the outputs that follow the primitive's arguments."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torch_rtf.kernels.cpu import cholesky, eigenpair, filters, sums
+from torch_rtf.kernels import perturbation
+from torch_rtf.kernels.cpu import beams, cholesky, eigenpair, forms, outer
+from torch_rtf.kernels.cpu import eigenpair_gradients as gradients
 from torch_rtf.kernels.cpu.lanes import WIDTH
-
-
-def _signal(tensor: Tensor) -> np.ndarray:
-    return tensor.numpy(force=True).swapaxes(2, 3)
-
-
-def _matrices(tensor: Tensor) -> np.ndarray:
-    return tensor.numpy(force=True).transpose(0, 1, 3, 4, 2)
-
-
-def _batch_last(tensor: Tensor) -> np.ndarray:
-    return tensor.numpy(force=True).transpose(*range(1, tensor.ndim), 0)
-
-
-def _valid_frames(lengths: Tensor | None, signal: Tensor) -> np.ndarray:
-    items, _, _, frames = signal.shape
-    if lengths is None:
-        return np.full(items, frames, np.int64)
-    counts = lengths.numpy()
-    if counts.min() < 0 or counts.max() > frames:
-        raise ValueError(
-            f"lengths runs from {counts.min()} to {counts.max()}, but there are {frames} frames. "
-            "If it counts samples, convert it with STFT.frames."
-        )
-    return counts
+from torch_rtf.kernels.loading import negligible_power, negligible_weight
 
 
 def _groups(count: int) -> int:
     return -(-count // WIDTH)
 
 
-def _size(signal: Tensor, work_per_sample: int) -> tuple[int, int]:
-    """Units and work of a pass over ``signal``; moving a sample costs about six multiply-adds."""
-    return signal.shape[0] * _groups(signal.shape[2]), signal.numel() * (6 + work_per_sample)
+class _Pass:
+    """One pass over a signal. Views tensors as ``(item, speaker or channel, ..., freq)`` arrays."""
+
+    def __init__(self, signal: Tensor, lengths: Tensor | None) -> None:
+        *leading, self.channels, bins, frames = signal.shape
+        self._items = math.prod(leading)
+        self._speaker_axis = len(leading)
+        self._units = self._items * _groups(bins)
+        self.signal = self.view(signal, 2)
+        if lengths is None:
+            self.lengths = np.full(self._items, frames, np.int64)
+        else:
+            self.lengths = lengths.numpy().flatten()
+            if self.lengths.min() < 0 or self.lengths.max() > frames:
+                raise ValueError(
+                    f"lengths runs from {self.lengths.min()} to {self.lengths.max()}, but there "
+                    f"are {frames} frames. If it counts samples, convert it with STFT.frames."
+                )
+
+    def view(self, tensor: Tensor, axes: int) -> np.ndarray:
+        """``axes`` counts the tensor's axes from ``freq`` on."""
+        array = tensor.numpy(force=True)
+        speakers = math.prod(array.shape[self._speaker_axis : -axes])
+        array = array.reshape(self._items, speakers, *array.shape[-axes:])
+        return array.transpose(0, 1, *range(3, 2 + axes), 2)
+
+    def views(self, tensors: Sequence[Tensor], axes: int) -> tuple[np.ndarray, ...]:
+        return tuple(self.view(tensor, axes) for tensor in tensors)
+
+    def size(self, work_per_sample: int) -> tuple[int, int]:
+        """Units and work. Moving a sample costs about eight multiply-adds."""
+        return self._units, self.signal.size * (8 + work_per_sample)
 
 
-def outer_sums(
-    signal: Tensor, weights: Sequence[Tensor], lengths: Tensor | None, out: Tensor, totals: Tensor
-) -> None:
-    sums.outer_sums(
-        *_size(signal, 2 * out.shape[1] * signal.shape[1]),
-        _signal(signal),
-        tuple(map(_signal, weights)),
-        _valid_frames(lengths, signal),
-        _matrices(out),
-        totals.numpy(),
-    )
+def _batch_last(tensor: Tensor, axes: int) -> np.ndarray:
+    array = tensor.numpy(force=True)
+    return array.reshape(-1, *array.shape[array.ndim - axes :]).transpose(*range(1, axes + 1), 0)
 
 
-def cross_sums(left: Tensor, right: Tensor, lengths: Tensor | None, out: Tensor) -> None:
-    sums.cross_sums(
-        *_size(right, 4 * left.shape[1]),
-        _signal(left),
-        _signal(right),
-        _valid_frames(lengths, right),
-        out.numpy().transpose(0, 2, 3, 1),
-    )
+def outer_sums(signal: Tensor, weights: list[Tensor], lengths: Tensor | None, *out: Tensor) -> None:
+    run, count = _Pass(signal, lengths), len(weights)
+    masks, sums, totals = run.views(weights, 2), run.views(out[:count], 3), run.views(out[count:], 1)
+    size = run.size(2 * count * masks[0].shape[1] * run.channels)
+    outer.outer_sums(*size, run.signal, masks, run.lengths, sums, totals)
 
 
 def quadratic_forms(
     signal: Tensor,
-    matrices: Tensor,
-    offsets: Tensor,
+    matrices: list[Tensor],
+    offsets: list[Tensor],
     lengths: Tensor | None,
     freq_innermost: bool,
-    out: Tensor,
+    *out: Tensor,
 ) -> None:
-    filters.quadratic_forms(
-        *_size(signal, 2 * out.shape[1] * signal.shape[1]),
-        _signal(signal),
-        _matrices(matrices),
-        offsets.numpy(force=True),
-        _valid_frames(lengths, signal),
-        _signal(out),
-    )
+    run = _Pass(signal, lengths)
+    squares, results = run.views(matrices, 3), run.views(out, 2)
+    size = run.size(2 * len(out) * results[0].shape[1] * run.channels)
+    forms.quadratic_forms(*size, run.signal, squares, run.views(offsets, 1), run.lengths, results)
 
 
-def filter_frames(
-    signal: Tensor, matrices: Tensor, weights: Sequence[Tensor], lengths: Tensor | None, freq_innermost: bool, out: Tensor
+def blended_filter(
+    signal: Tensor, matrices: list[Tensor], weights: list[Tensor], lengths: Tensor | None, out: Tensor
 ) -> None:
-    samples = _signal(signal)
-    filters.filter_frames(
-        *_size(signal, 4 * matrices.shape[1] * out.shape[1]),
-        samples,
-        _matrices(matrices),
-        tuple(map(_signal, weights)) or (samples.real[:, :0],),
-        _valid_frames(lengths, signal),
-        _signal(out),
-    )
+    run = _Pass(signal, lengths)
+    squares, masks = run.views(matrices, 3), run.views(weights, 2)
+    size = run.size(4 * len(masks) * masks[0].shape[1] * run.channels)
+    forms.blended_filter(*size, run.signal, squares, masks, run.lengths, run.view(out, 2))
+
+
+def beamform(
+    signal: Tensor, weights: Tensor, lengths: Tensor | None, freq_innermost: bool, out: Tensor
+) -> None:
+    run = _Pass(signal, lengths)
+    result = run.view(out, 2)
+    size = run.size(4 * result.shape[1])
+    beams.beamform(*size, run.signal, run.view(weights, 2), run.lengths, result)
+
+
+def correlate(signal: Tensor, outputs: Tensor, lengths: Tensor | None, out: Tensor) -> None:
+    run = _Pass(signal, lengths)
+    result = run.view(out, 2)
+    size = run.size(4 * result.shape[1])
+    beams.correlate(*size, run.signal, run.view(outputs, 2), run.lengths, result)
+
+
+def _matrix_job(matrices: Tensor, work_per_row: int) -> tuple[int, int]:
+    size = matrices.shape[-1]
+    count = matrices.numel() // size**2
+    return _groups(count), count * size * work_per_row
+
+
+def _limits(like: Tensor) -> tuple[float, float]:
+    return torch.finfo(like.dtype).eps, negligible_power(like.dtype)
 
 
 def hermitian_solve(matrices: Tensor, right: Tensor, out: Tensor) -> None:
-    count, size, columns = right.shape
+    size, columns = right.shape[-2:]
     cholesky.hermitian_solve(
-        _groups(count),
-        matrices.numel() * (20 + size + 4 * columns),
-        _batch_last(matrices),
-        _batch_last(right),
+        *_matrix_job(matrices, size * (20 + size + 4 * columns)),
+        _batch_last(matrices, 2),
+        _batch_last(right, 2),
         torch.finfo(out.dtype).eps,
-        _batch_last(out),
+        _batch_last(out, 2),
     )
 
 
-def principal_eigenpair(matrices: Tensor, metrics: Tensor, *outputs: Tensor) -> None:
-    count, size, _ = matrices.shape
-    limits = torch.finfo(matrices.dtype)
+def principal_eigenpair(
+    matrices: Tensor, metrics: Tensor, totals: list[Tensor], loading: float, fallback: int, *out: Tensor
+) -> None:
+    size = matrices.shape[-1]
+    results = list(map(_batch_last, out, (0, 0, 0, 1, 1)))
+    skipped = np.zeros(len(results[0]), results[0].dtype)
+    for total in totals:
+        skipped[_batch_last(total, 0) < negligible_weight(total.dtype)] = 1
     eigenpair.principal_eigenpair(
-        _groups(count),
-        count * size * (1000 + 40 * size + 10 * size**2),
-        _batch_last(matrices),
-        _batch_last(metrics),
-        limits.eps,
-        limits.tiny,
-        *map(_batch_last, outputs),
+        *_matrix_job(matrices, 600 + 40 * size + 10 * size**2),
+        _batch_last(matrices, 2),
+        _batch_last(metrics, 2),
+        skipped,
+        loading,
+        fallback,
+        *_limits(matrices),
+        *results,
+    )
+
+
+def eigenpair_gradients(saved: list[Tensor], grads: list[Tensor], loading: float, *out: Tensor) -> None:
+    size = saved[0].shape[-1]
+    gradients.eigenpair_gradients(
+        *_matrix_job(saved[0], size * (100 + size)),
+        *map(_batch_last, saved, (2, 2, 0, 0, 1, 1)),
+        *map(_batch_last, grads, (0, 1, 1)),
+        loading,
+        perturbation.NARROW_GAP,
+        perturbation.CLOSED_GAP,
+        *_limits(saved[0]),
+        *map(_batch_last, out, (2, 2)),
     )

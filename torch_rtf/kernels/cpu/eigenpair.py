@@ -20,7 +20,7 @@ from torch_rtf.kernels.cpu.lanes import (
     where,
 )
 from torch_rtf.kernels.cpu.launch import Loop, helper
-from torch_rtf.kernels.cpu.memory import scratch, write, zero
+from torch_rtf.kernels.cpu.memory import read, scratch, write, zero
 
 _INVERSE_ITERATIONS = 3
 
@@ -164,35 +164,61 @@ def _undo_reflections(matrix: Any, vector: Any) -> None:
             vector[row] -= matrix[step, row] * overlap
 
 
+@helper
+def load_metric(metric: Any, metrics: Any, first: int, loading: float, negligible: float) -> Any:
+    """``load_diagonal`` on lanes. Returns the gain."""
+    size = metric.shape[0]
+    load_hermitian_part(metric, metrics, first)
+    power = real(zero(metric))
+    for row in range(size):
+        power += real(metric[row, row]) * (1 / size)
+    gain = where(power < negligible, 0, 1 / power)
+    for row in range(size):
+        for column in range(size):
+            metric[row, column] *= gain
+        metric[row, row] += where(power < negligible, 1, power * gain * loading)
+    return gain
+
+
 @Loop
 def principal_eigenpair(
     start: int,
     stop: int,
     matrices: Any,
     metrics: Any,
+    skipped: Any,
+    loading: float,
+    fallback: int,
     epsilon: float,
-    smallest: float,
+    negligible: float,
     values: Any,
-    runners_up: Any,
+    gaps: Any,
+    gains: Any,
     vectors: Any,
     duals: Any,
 ) -> None:
     size = matrices.shape[0]
-    squares = scratch(matrices, (3, size, size))
+    squares, columns = scratch(matrices, (3, size, size)), scratch(matrices, (3, size))
     factor, matrix, whitened = squares[0], squares[1], squares[2]
-    phases, vector = scratch(matrices, (size,)), scratch(matrices, (size,))
+    phases, vector, fallback_dual = columns[0], columns[1], columns[2]
     bands = scratch(values, (2, size))
     positive, inverse_pivots = scratch(values, (size,)), scratch(values, (size,))
     for first in range(start * WIDTH, stop * WIDTH, WIDTH):
-        load_hermitian_part(factor, metrics, first)
-        load_hermitian_part(matrix, matrices, first)
+        gain = load_metric(factor, metrics, first, loading, negligible)
+        for row in range(size):
+            fallback_dual[row] = factor[row, fallback] / real(factor[fallback, fallback])
         factorise(factor, epsilon)
+
+        load_hermitian_part(matrix, matrices, first)
         _whiten(factor, matrix, whitened)
-        scale = _normalise(whitened, smallest)
+        scale = _normalise(whitened, negligible * epsilon)
         _tridiagonalise(whitened, phases, bands, vector, epsilon)
         top, second, resolution = _two_largest_eigenvalues(bands, epsilon)
-        write(values, (first,), (top - resolution) * scale)
-        write(runners_up, (first,), (second - resolution) * scale)
+        value = (top - resolution) * scale * where(gain > 0, 1 - read(skipped, (first,)), 0)
+        is_empty = value < negligible
+        write(values, (first,), where(is_empty, 0, value))
+        write(gaps, (first,), where(is_empty, 1, (top - second) * scale / value))
+        write(gains, (first,), gain)
 
         _top_vector(bands, top + resolution * 16, positive, inverse_pivots, epsilon)
         for row in range(size):
@@ -202,7 +228,7 @@ def principal_eigenpair(
             dual = vector[row] / real(factor[row, row])
             for column in range(row):
                 dual += factor[row, column] * vector[column]
-            write(duals, (row, first), dual)
+            write(duals, (row, first), where(is_empty, fallback_dual[row], dual))
         solve_upper(factor, vector)
         for row in range(size):
-            write(vectors, (row, first), vector[row])
+            write(vectors, (row, first), where(is_empty, row == fallback, vector[row]))

@@ -1,14 +1,8 @@
-"""Compiling serial loops once, and sharing their ranges between threads.
-
-Numba's own ``parallel=True`` is avoided: its OpenMP layer kills forked ``DataLoader`` workers,
-and its fallback layer aborts when two threads call it.
-"""
+"""Compiling serial loops once, and sharing their ranges between threads."""
 
 import hashlib
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +10,12 @@ import numba
 import torch
 from numba.extending import register_jitable
 
+from torch_rtf.kernels.cpu.threads import run_together
+
 #: A function that loops call. Division follows IEEE rules instead of raising.
 helper = register_jitable(error_model="numpy")
+#: A helper for the body of a hot loop.
+inlined = register_jitable(error_model="numpy", forceinline=True)
 
 # Rough count of multiply-adds that repay waking a thread, or one more trip through the GIL.
 _WORK_PER_SHARE = 1_500_000
@@ -29,15 +27,6 @@ _SHARES_PER_THREAD = 4
 def _source_digest() -> str:
     sources = sorted(Path(__file__).parent.glob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:8]
-
-
-@lru_cache(maxsize=1)
-def _pool(workers: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(workers, thread_name_prefix="torch_rtf")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def _any_strides(argument: Any) -> Any:
@@ -80,8 +69,4 @@ class Loop:
             for share in waiting:
                 run(units * share // shares, units * (share + 1) // shares, *arguments)
 
-        helpers = [_pool(threads - 1).submit(drain) for _ in range(min(threads, shares) - 1)]
-        drain()
-        for future in helpers:
-            if not future.cancel():
-                future.result()
+        run_together(drain, min(threads, shares))

@@ -56,7 +56,7 @@ def scratch(context: Any, like: Any, shape: Any) -> Any:
 class _Location:
     """Where the lanes that start at ``array[index]`` lie in memory."""
 
-    def __init__(self, context: Any, builder: Any, kind: Any, array: Any, index: Any) -> None:
+    def __init__(self, context: Any, builder: Any, kind: Any, array: Any, index: Any, is_dense: Any) -> None:
         array = context.make_array(kind)(context, builder, array)
         index, shape, strides = (
             cgutils.unpack_tuple(builder, value) for value in (index, array.shape, array.strides)
@@ -73,10 +73,11 @@ class _Location:
             self.start = builder.gep(self.start, [builder.mul(position, stride)])
         self.stride = strides[-1]
         self.last = builder.sub(builder.sub(shape[-1], index[-1]), cgutils.intp_t(1))
-        self.is_dense = builder.and_(
+        found_dense = builder.and_(
             builder.icmp_signed("==", self.stride, cgutils.intp_t(kind.dtype.bitwidth // 8)),
             builder.icmp_signed(">=", self.last, cgutils.intp_t(WIDTH - 1)),
         )
+        self.is_dense = builder.or_(is_dense, found_dense)
 
     def whole(self) -> Any:
         return self.builder.bitcast(self.start, self.numbers.as_pointer())
@@ -93,8 +94,8 @@ def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
 
 
 @intrinsic
-def read(context: Any, array: Any, index: Any) -> Any:
-    """Lanes from ``array[index]`` onwards."""
+def read(context: Any, array: Any, index: Any, is_dense: Any = False) -> Any:
+    """Lanes from ``array[index]`` on. ``is_dense`` promises that they all lie side by side."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         place = _Location(context, builder, array, *values)
@@ -113,15 +114,15 @@ def read(context: Any, array: Any, index: Any) -> Any:
         parts = [_shuffle(builder, numbers, numbers, list(order)) for order in orders]
         return cgutils.pack_array(builder, parts)
 
-    return Lanes(array.dtype)(array, types.UniTuple(types.intp, array.ndim)), lower
+    return Lanes(array.dtype)(array, types.UniTuple(types.intp, array.ndim), types.boolean), lower
 
 
 @intrinsic
-def write(context: Any, array: Any, index: Any, value: Any) -> Any:
-    """Store lanes from ``array[index]`` onwards."""
+def write(context: Any, array: Any, index: Any, value: Any, is_dense: Any = False) -> Any:
+    """The reverse of ``read``."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        place = _Location(context, builder, array, *values[:2])
+        place = _Location(context, builder, array, *values[:2], values[3])
         parts = split(builder, values[2])
         order = [part * WIDTH + lane for lane in range(WIDTH) for part in range(place.parts)]
         numbers = _shuffle(builder, parts[0], parts[-1], order)
@@ -135,4 +136,5 @@ def write(context: Any, array: Any, index: Any, value: Any) -> Any:
                     builder.store(element, place.lane(lane), align=1)
         return context.get_dummy_value()
 
-    return types.none(array, types.UniTuple(types.intp, array.ndim), Lanes(array.dtype)), lower
+    index = types.UniTuple(types.intp, array.ndim)
+    return types.none(array, index, Lanes(array.dtype), types.boolean), lower

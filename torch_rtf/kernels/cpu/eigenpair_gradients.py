@@ -1,0 +1,83 @@
+"""The eigenpair's backward pass on lanes. ``kernels.perturbation`` derives and defines it."""
+
+from typing import Any
+
+from torch_rtf.kernels.cpu.cholesky import factorise, load_hermitian_part, solve_lower, solve_upper
+from torch_rtf.kernels.cpu.eigenpair import load_metric
+from torch_rtf.kernels.cpu.lanes import WIDTH, conj, real, real_dot, where
+from torch_rtf.kernels.cpu.launch import Loop, helper
+from torch_rtf.kernels.cpu.memory import read, scratch, write, zero
+
+
+@helper
+def _store_hermitian_outer(array: Any, first: int, left: Any, right: Any, diagonal: Any) -> None:
+    for row in range(len(left)):
+        for column in range(row + 1):
+            value = (left[row] * conj(right[column]) + right[row] * conj(left[column])) * 0.5
+            if row == column:
+                value = real(value) + diagonal + zero(left)
+            write(array, (column, row, first), conj(value))
+            write(array, (row, column, first), value)
+
+
+@Loop
+def eigenpair_gradients(
+    start: int,
+    stop: int,
+    matrices: Any,
+    metrics: Any,
+    values: Any,
+    gaps: Any,
+    vectors: Any,
+    duals: Any,
+    grad_values: Any,
+    grad_vectors: Any,
+    grad_duals: Any,
+    loading: float,
+    narrow_gap: float,
+    closed_gap: float,
+    epsilon: float,
+    negligible: float,
+    grad_matrices: Any,
+    grad_metrics: Any,
+) -> None:
+    size = matrices.shape[0]
+    squares, columns = scratch(matrices, (2, size, size)), scratch(matrices, (4, size))
+    metric, system = squares[0], squares[1]
+    vector, dual, pull, push = columns[0], columns[1], columns[2], columns[3]
+    for first in range(start * WIDTH, stop * WIDTH, WIDTH):
+        gain = load_metric(metric, metrics, first, loading, negligible)
+        load_hermitian_part(system, matrices, first)
+        value, gap = read(values, (first,)), read(gaps, (first,))
+        is_empty = value < negligible
+        unit, gain = where(is_empty, 0, 1 / value), where(is_empty, 0, gain)
+        grad_value = where(is_empty, 0, read(grad_values, (first,)))
+        closure = where(gap < narrow_gap, 1 - gap / narrow_gap, 0)
+        shift = closure * closure * closure * closure * closed_gap
+        for row in range(size):
+            vector[row], dual[row] = read(vectors, (row, first)), read(duals, (row, first))
+            push[row] = read(grad_duals, (row, first))
+
+        along = zero(matrices)
+        for row in range(size):
+            grad = read(grad_vectors, (row, first))
+            for column in range(size):
+                grad += metric[row, column] * push[column]
+            pull[row] = grad
+            along += conj(vector[row]) * grad
+        for row in range(size):
+            pull[row] -= dual[row] * along
+            for column in range(row + 1):
+                entry = metric[row, column] * (1 + shift) - system[row, column] * unit
+                system[row, column] = entry + dual[row] * conj(dual[column])
+        factorise(system, epsilon)
+        solve_lower(system, pull, size)
+        solve_upper(system, pull)
+
+        trace = zero(values)
+        for row in range(size):
+            pull[row] = pull[row] * unit + vector[row] * grad_value
+            push[row] = (push[row] - pull[row] * value - vector[row] * (real(along) * 0.5)) * gain
+            trace += real_dot(vector[row], push[row])
+        _store_hermitian_outer(grad_matrices, first, pull, vector, zero(values))
+        _store_hermitian_outer(grad_metrics, first, push, vector, trace * (loading / size))

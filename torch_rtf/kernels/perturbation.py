@@ -1,0 +1,56 @@
+"""The derivative of the principal eigenpair of A φ = μ B φ.
+
+With φᴴ B φ = 1 and a = B φ, first-order perturbation gives
+
+    dμ = φᴴ (dA - μ dB) φ        dφ = S⁺ (dA - μ dB) φ - φ (φᴴ dB φ) / 2
+
+where S⁺ = Σⱼ φⱼ φⱼᴴ / (μ - μⱼ) over the other eigenpairs. S⁺ g is one definite solve,
+(μ B - A + μ a aᴴ)⁻¹ (g - a φᴴ g), so repeated minor eigenvalues do no harm. Raising the first μ
+there damps the result as the top gap closes.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from torch_rtf.kernels.loading import load_diagonal, scale, trace, unit_gain
+
+#: The derivative is exact while the gap below μ, relative to μ, is at least this.
+NARROW_GAP = 1e-3
+#: The gap that the derivative assumes once the true one has closed.
+CLOSED_GAP = 0.1
+
+
+def hermitian_part(matrices: Tensor) -> Tensor:
+    return (matrices + matrices.mH) / 2
+
+
+def _outer(left: Tensor, right: Tensor) -> Tensor:
+    return left.unsqueeze(-1) * right.conj().unsqueeze(-2)
+
+
+def eigenpair_gradients(
+    solve: Callable[[Tensor, Tensor], Tensor],
+    saved: Sequence[Tensor],
+    grads: Sequence[Tensor],
+    loading: float,
+) -> tuple[Tensor, Tensor]:
+    """The gradients for A and for B before loading; zero where the pencil is empty."""
+    matrices, metrics, value, gap, vector, dual = saved
+    grad_value, grad_vector, grad_dual = grads
+    metrics, gain, _ = load_diagonal(hermitian_part(metrics), loading)
+    unit, is_empty = unit_gain(value)
+    shift = CLOSED_GAP * (1 - gap / NARROW_GAP).clamp(0, 1) ** 4 + is_empty
+
+    grad = grad_vector + (metrics * grad_dual.unsqueeze(-2)).sum(-1)
+    along = torch.linalg.vecdot(vector, grad).unsqueeze(-1)
+    system = scale(metrics, value * unit + shift) - scale(matrices, unit) + _outer(dual, dual)
+    across = solve(system, (grad - dual * along).unsqueeze(-1)).squeeze(-1)
+
+    pull = scale(across, unit) + scale(vector, grad_value.masked_fill(is_empty, 0))
+    push = grad_dual - scale(pull, value) - vector * (along.real / 2)
+    grad_loaded = hermitian_part(_outer(scale(push, gain.masked_fill(is_empty, 0)), vector))
+    size = vector.shape[-1]
+    grad_load = (trace(grad_loaded) * (loading / size)).unsqueeze(-1).expand_as(vector)
+    return hermitian_part(_outer(pull, vector)), grad_loaded + torch.diag_embed(grad_load)

@@ -1,0 +1,62 @@
+"""Registering a primitive as a ``torch.library`` op, with its fake and batching rules."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_rtf.kernels.backend import loops_for
+from torch_rtf.kernels.pages import request_huge_pages
+
+Outputs = Tensor | Sequence[Tensor]
+
+_LIBRARY = torch.library.Library("torch_rtf", "DEF")
+
+
+def _each(outputs: Outputs) -> Sequence[Tensor]:
+    return (outputs,) if isinstance(outputs, Tensor) else outputs
+
+
+def _lead_with_vmapped(argument: Any, axis: Any, size: int) -> Any:
+    if isinstance(argument, list):
+        axes = axis or [None] * len(argument)
+        return [_lead_with_vmapped(*pair, size) for pair in zip(argument, axes, strict=True)]
+    if not isinstance(argument, Tensor):
+        return argument
+    return argument.expand(size, *argument.shape) if axis is None else argument.movedim(axis, 0)
+
+
+def primitive(schema: str, definition: Callable[..., Outputs]) -> Callable[..., Any]:
+    """Decorates the function that checks an op's arguments and allocates its outputs."""
+
+    def register(allocate: Callable[..., Outputs]) -> Callable[..., Any]:
+        name = allocate.__name__
+
+        def run(*arguments: Any) -> Outputs:
+            outputs = allocate(*arguments)
+            targets = _each(outputs)
+            if not targets[0].numel():
+                return outputs
+            for target in targets:
+                request_huge_pages(target)
+            if loops := loops_for(name, _each(arguments[0])[0]):
+                loops(*arguments, *targets)
+                return outputs
+            with torch.no_grad(), torch.autocast(targets[0].device.type, enabled=False):
+                for target, result in zip(targets, _each(definition(*arguments)), strict=True):
+                    target.copy_(result)
+            return outputs
+
+        def run_vmapped(info: Any, axes: Any, *arguments: Any) -> tuple[Outputs, Any]:
+            outputs = op(*_lead_with_vmapped(list(arguments), axes, info.batch_size))
+            return outputs, 0 if isinstance(outputs, Tensor) else type(outputs)(0 for _ in outputs)
+
+        _LIBRARY.define(name + schema)
+        _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+        op = getattr(torch.ops.torch_rtf, name).default
+        torch.library.register_fake(op, allocate, lib=_LIBRARY)
+        torch.library.register_vmap(op, run_vmapped, lib=_LIBRARY)
+        return op
+
+    return register
