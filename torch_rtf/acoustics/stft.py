@@ -2,61 +2,10 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
+from torch_rtf import kernels
 from torch_rtf.checks import check_integer, check_tensor
-from torch_rtf.kernels.derivatives import is_transformed
-from torch_rtf.kernels.pages import request_huge_pages
-
-# Windowed samples transformed at a time on the CPU, so that the temporaries stay in cache.
-_BLOCK_SAMPLES = 1 << 19
-
-
-def _window(n_fft: int, like: Tensor) -> Tensor:
-    return torch.hann_window(n_fft, dtype=like.dtype.to_real(), device=like.device)
-
-
-def _works_in_blocks(signal: Tensor, samples: int) -> bool:
-    return signal.is_cpu and not is_transformed(signal) and samples > _BLOCK_SAMPLES
-
-
-def analyse(waveform: Tensor, n_fft: int, hop_length: int) -> Tensor:
-    """Spectra ``(..., freq, time)`` of the frames that lie wholly inside ``(..., sample)``."""
-    window = _window(n_fft, waveform)
-    frames = waveform.unfold(-1, n_fft, hop_length)
-    if not _works_in_blocks(waveform, frames.numel()):
-        return torch.fft.rfft(frames * window).mT
-    spectra = frames.new_empty(*frames.shape[:-1], n_fft // 2 + 1, dtype=frames.dtype.to_complex())
-    request_huge_pages(spectra)
-    sources, targets = frames.unsqueeze(0).flatten(0, -3), spectra.unsqueeze(0).flatten(0, -3)
-    count = max(1, _BLOCK_SAMPLES // n_fft)
-    rows = max(1, count // frames.shape[-2])
-    for row in range(0, len(sources), rows):
-        for frame in range(0, frames.shape[-2], count):
-            block = slice(row, row + rows), slice(frame, frame + count)
-            torch.fft.rfft(sources[block] * window, out=targets[block])
-    return spectra.mT
-
-
-def _overlap_add(frames: Tensor, hop_length: int) -> Tensor:
-    """``(..., time, n_fft)`` to ``(..., sample)``, from the first frame's first sample on."""
-    pieces = frames.split(hop_length, dim=-1)
-    count = frames.shape[-2]
-    total = pad(pieces[0], (0, 0, 0, len(pieces) - 1))
-    for lag, piece in enumerate(pieces[1:], start=1):
-        total[..., lag : lag + count, : piece.shape[-1]].add_(piece)
-    return total.flatten(-2)
-
-
-def synthesise(specgram: Tensor, n_fft: int, hop_length: int) -> Tensor:
-    """Windowed overlap-add of ``(..., freq, time)``, not yet divided by the windows' envelope."""
-    rows = max(1, _BLOCK_SAMPLES // (n_fft * specgram.shape[-1]))
-    if _works_in_blocks(specgram, 2 * specgram.numel()) and specgram.shape[:-2].numel() > rows:
-        blocks = specgram.flatten(0, -3).split(rows)
-        joined = torch.cat([synthesise(block, n_fft, hop_length) for block in blocks])
-        return joined.unflatten(0, specgram.shape[:-2])
-    frames = torch.fft.irfft(specgram.mT, n_fft) * _window(n_fft, specgram)
-    return _overlap_add(frames, hop_length)
+from torch_rtf.kernels.fourier import hann, overlap_add
 
 
 def _before(lengths: Tensor, size: int, signal: Tensor, axes: int) -> Tensor:
@@ -102,8 +51,7 @@ class STFT(nn.Module):
             waveform = waveform.where(_before(lengths, waveform.shape[-1], waveform, 1), 0)
         if waveform.shape[-1] == 0:
             raise ValueError(f"waveform has no samples: its shape is {tuple(waveform.shape)}.")
-        margin = self.n_fft // 2
-        return analyse(pad(waveform, (margin, margin)), self.n_fft, self.hop_length)
+        return kernels.analyse(waveform, self.n_fft, self.hop_length, self.n_fft // 2)
 
     def frames(self, lengths: Tensor) -> Tensor:
         """The frames in signals of ``lengths`` samples. A plain ``int`` works too."""
@@ -131,14 +79,14 @@ class STFT(nn.Module):
                 f"length is {length}, but {count} frames hold at most "
                 f"{shortest + self.hop_length - 1} samples."
             )
-        squares = _window(self.n_fft, specgram).square().expand(count, -1)
+        squares = hann(self.n_fft, specgram).square().expand(count, -1)
         if lengths is not None:
             check_tensor("lengths", lengths)
             is_valid = _before(self.frames(lengths), count, specgram, 2)
             specgram, squares = specgram.where(is_valid, 0), squares * is_valid.mT
         kept = slice(self.n_fft // 2, self.n_fft // 2 + length)
-        total = synthesise(specgram, self.n_fft, self.hop_length)[..., kept]
-        envelope = _overlap_add(squares, self.hop_length)[..., kept]
+        total = kernels.synthesise(specgram, self.n_fft, self.hop_length)[..., kept]
+        envelope = overlap_add(squares, self.hop_length)[..., kept]
         if lengths is not None:
             envelope = envelope.where(_before(lengths, length, total, 1), torch.inf)
         return total / envelope

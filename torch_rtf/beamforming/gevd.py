@@ -6,9 +6,9 @@ from torch import Tensor
 from torch_rtf import kernels
 from torch_rtf.beamforming.batching import match_batch
 from torch_rtf.beamforming.estimator import RTFEstimate
-from torch_rtf.beamforming.reference import ReferencedLayer, one_hot
+from torch_rtf.beamforming.reference import ReferencedLayer
 from torch_rtf.checks import batch_shape, check_reference
-from torch_rtf.kernels.loading import DEFAULT_LOADING, scale, trace
+from torch_rtf.kernels.loading import DEFAULT_LOADING, trace
 
 
 def _solve(
@@ -22,32 +22,12 @@ def _solve(
     return kernels.principal_eigenpair(*match_batch(batch, psd_x, psd_n), loading, reference)
 
 
-def _relative(direction: Tensor, reference: int) -> tuple[Tensor, Tensor]:
-    """The RTF, and the direction with a real reference entry. A deaf reference gives e_ref."""
-    pivot = direction[..., reference, None]
-    power = (pivot * pivot.conj()).real
-    # The direction's squared norm lies between the loading and the channel count.
-    is_deaf = power < torch.finfo(power.dtype).eps ** 3
-    aligned = direction * pivot.masked_fill(is_deaf, 1).conj()
-    rtf = aligned * power.masked_fill(is_deaf, torch.inf).reciprocal()
-    return rtf.masked_fill_(one_hot(reference, rtf), 1), aligned
-
-
 def _confidence(pair: kernels.Eigenpair, psd_x: Tensor, has_noise_psd: bool) -> Tensor:
     if has_noise_psd:
         return 1 - (pair.value * pair.gain).clamp(min=1).reciprocal()
     is_empty = pair.value == 0
     total = trace(psd_x) / pair.value.masked_fill(is_empty, 1)
     return (1 - (total - 1) / max(psd_x.shape[-1] - 1, 1)).clamp(0, 1).masked_fill(is_empty, 0)
-
-
-def gevd_mvdr_weights(pair: kernels.Eigenpair, reference: int) -> Tensor:
-    """MVDR weights for the eigenpair's own RTF.
-
-    With a = Φn φ and φᴴ Φn φ = 1, the weights Φn⁻¹ a conj(a_ref) / (aᴴ Φn⁻¹ a) are φ conj(a_ref):
-    no further solve, and no division.
-    """
-    return pair.vector * pair.dual.narrow(-1, reference, 1).conj_physical()
 
 
 def rtf_gevd(
@@ -69,7 +49,7 @@ def rtf_gevd(
         ``(..., freq, channel)``, 1 at the reference channel. Where either covariance is zero, it
         is the RTF for which MVDR passes the reference channel.
     """
-    return _relative(_solve(psd_x, psd_n, reference_channel, loading).dual, reference_channel)[0]
+    return _solve(psd_x, psd_n, reference_channel, loading).rtf
 
 
 class GEVD(ReferencedLayer):
@@ -81,6 +61,6 @@ class GEVD(ReferencedLayer):
 
     def forward(self, psd_x: Tensor, psd_n: Tensor | None = None) -> RTFEstimate:
         pair = _solve(psd_x, psd_n, self.reference_channel, self.loading)
-        rtf, aligned = _relative(pair.dual, self.reference_channel)
-        steering = scale(aligned, torch.linalg.vector_norm(torch.view_as_real(aligned), dim=(-2, -1)).reciprocal())
-        return RTFEstimate(rtf, steering, _confidence(pair, psd_x, psd_n is not None))
+        pairs = torch.view_as_real(pair.rtf)
+        steering = torch.view_as_complex(pairs / torch.linalg.vector_norm(pairs, 2, (-2, -1), True))
+        return RTFEstimate(pair.rtf, steering, _confidence(pair, psd_x, psd_n is not None))

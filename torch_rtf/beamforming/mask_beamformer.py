@@ -6,7 +6,6 @@ from torch_rtf import kernels
 from torch_rtf.beamforming.batching import conform, signal_and_lengths
 from torch_rtf.beamforming.covariance import weighted_mean
 from torch_rtf.beamforming.estimator import RTFEstimator
-from torch_rtf.beamforming.gevd import gevd_mvdr_weights
 from torch_rtf.beamforming.mvdr import mvdr_weights_rtf
 from torch_rtf.beamforming.reference import ReferencedLayer, pass_reference
 from torch_rtf.beamforming.souden import mvdr_weights_souden
@@ -68,8 +67,7 @@ class MaskBeamformer(ReferencedLayer):
         reference, loading = self.reference_channel, self.loading
         if self.estimator is None and self.beamformer == "mvdr":
             # These weights do not depend on either covariance's scale, so the sums will do.
-            pair = kernels.principal_eigenpair(sums[0], sums[1], loading, reference, totals)
-            return gevd_mvdr_weights(pair, reference)
+            return kernels.principal_eigenpair(sums[0], sums[1], loading, reference, totals).weights
         psd_s, psd_n = map(weighted_mean, sums, totals)
         if self.estimator is None:
             return mvdr_weights_souden(psd_s, psd_n, reference, loading=loading)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from torch_rtf.kernels.loading import DEFAULT_LOADING
 from torch_rtf.checks import check_integer, check_number
+from torch_rtf.kernels.loading import DEFAULT_LOADING
 
 
 class ReferencedLayer(nn.Module):
@@ -19,11 +19,7 @@ class ReferencedLayer(nn.Module):
         return f"reference_channel={self.reference_channel}, loading={self.loading}"
 
 
-def one_hot(reference: int, like: Tensor) -> Tensor:
-    """The ``(channel,)`` vector that selects the reference, for ``like`` of ``(..., channel)``."""
-    return torch.arange(like.shape[-1], device=like.device) == reference
-
-
 def pass_reference(weights: Tensor, is_empty: Tensor, reference: int) -> Tensor:
     """Replace ``(..., channel)`` weights by the reference channel where ``is_empty``."""
-    return torch.where(is_empty.unsqueeze(-1), one_hot(reference, weights), weights)
+    unit = torch.arange(weights.shape[-1], device=weights.device) == reference
+    return torch.where(is_empty.unsqueeze(-1), unit, weights)

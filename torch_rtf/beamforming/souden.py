@@ -5,9 +5,16 @@ from torch import Tensor
 from torch_rtf import kernels
 from torch_rtf.beamforming.batching import match_batch
 from torch_rtf.beamforming.filtering import apply_beamforming
-from torch_rtf.kernels.loading import DEFAULT_LOADING, is_negligible, load_diagonal, scale, trace, unit_gain
 from torch_rtf.beamforming.reference import ReferencedLayer, pass_reference
 from torch_rtf.checks import batch_shape, check_reference
+from torch_rtf.kernels.loading import (
+    DEFAULT_LOADING,
+    is_negligible,
+    load_diagonal,
+    scale,
+    trace,
+    unit_gain,
+)
 
 
 def mvdr_weights_souden(

@@ -8,9 +8,11 @@ from torch_rtf.kernels.products import (
     outer_sums,
     quadratic_forms,
 )
+from torch_rtf.kernels.transforms import analyse, synthesise
 
 __all__ = [
     "Eigenpair",
+    "analyse",
     "beamform",
     "blended_filter",
     "correlate",
@@ -18,4 +20,5 @@ __all__ = [
     "outer_sums",
     "principal_eigenpair",
     "quadratic_forms",
+    "synthesise",
 ]

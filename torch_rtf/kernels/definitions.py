@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_rtf.kernels.loading import is_negligible, load_diagonal, negligible_weight
-from torch_rtf.kernels.perturbation import hermitian_part
+from torch_rtf.kernels.perturbation import hermitian_part, is_deaf
 
 
 def _zero_padding(frames: Tensor, lengths: Tensor | None) -> Tensor:
@@ -26,14 +26,14 @@ def _by_bin(signal: Tensor, lengths: Tensor | None) -> Tensor:
     return _zero_padding(signal, lengths).transpose(-3, -2).contiguous()
 
 
-def _one_speaker_axis(tensor: Tensor, signal: Tensor, axes: int) -> Tensor:
+def one_speaker_axis(tensor: Tensor, signal: Tensor, axes: int) -> Tensor:
     """``axes`` counts the tensor's axes from ``freq`` on."""
     speakers = tensor.shape[signal.ndim - 3 : -axes].numel()
     return tensor.reshape(*signal.shape[:-3], speakers, *tensor.shape[-axes:])
 
 
 def _each_speaker(tensor: Tensor, signal: Tensor, axes: int) -> tuple[Tensor, ...]:
-    return _one_speaker_axis(tensor, signal, axes).unbind(-axes - 1)
+    return one_speaker_axis(tensor, signal, axes).unbind(-axes - 1)
 
 
 def outer_sums(signal: Tensor, weights: list[Tensor], lengths: Tensor | None) -> list[Tensor]:
@@ -81,14 +81,14 @@ def beamform(
     signal: Tensor, weights: Tensor, lengths: Tensor | None, freq_innermost: bool
 ) -> Tensor:
     """wᴴ x in each frame, for weights ``(..., freq, channel)``."""
-    rows = _one_speaker_axis(weights, signal, 2).transpose(-3, -2).conj()
+    rows = one_speaker_axis(weights, signal, 2).transpose(-3, -2).conj()
     beams = (rows @ _by_bin(signal, lengths)).transpose(-3, -2)
     return _zero_padding(beams.reshape(*weights.shape[:-1], signal.shape[-1]), lengths)
 
 
 def correlate(signal: Tensor, beams: Tensor, lengths: Tensor | None) -> Tensor:
     """Σₜ x conj(y), for beams ``(..., freq, time)``: the adjoint of ``beamform``."""
-    y = _by_bin(_one_speaker_axis(beams, signal, 2), lengths)
+    y = _by_bin(one_speaker_axis(beams, signal, 2), lengths)
     sums = (y.conj() @ _by_bin(signal, lengths).mT).transpose(-3, -2)
     return sums.reshape(*beams.shape[:-1], signal.shape[-3])
 
@@ -115,14 +115,13 @@ def hermitian_solve(matrices: Tensor, right: Tensor) -> Tensor:
 
 
 def principal_eigenpair(
-    matrices: Tensor, metrics: Tensor, totals: list[Tensor], loading: float, fallback: int
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    matrices: Tensor, metrics: Tensor, totals: list[Tensor], loading: float, reference: int
+) -> tuple[Tensor, ...]:
     """Solves A φ = μ B φ for the largest μ, where B is ``load_diagonal`` of ``metrics``.
 
-    Only the Hermitian parts of the ``(..., size, size)`` inputs count. Returns μ, the gap below it
-    relative to μ, the loading's gain, φ with φᴴ B φ = 1 and any phase, and B φ. A pencil is empty
-    where μ, the metric or one of its masks' ``totals`` is negligible. Then μ is 0, φ is the unit
-    vector ``fallback``, and B φ is scaled to keep their product 1. NaN or infinity gives NaN.
+    Only the Hermitian parts of the ``(..., size, size)`` inputs count. ``linalg.Eigenpair`` lists
+    the results. A pencil is empty where μ, the metric or one of its masks' ``totals`` is
+    negligible: then μ is 0 and φ is the unit vector ``reference``. NaN or infinity gives NaN.
     """
     metrics, gain, is_empty = load_diagonal(hermitian_part(metrics), loading)
     factor = _cholesky(metrics)
@@ -140,11 +139,20 @@ def principal_eigenpair(
     value = values[..., -1].masked_fill(is_empty, 0) + nan_if_broken[..., 0, 0]
     is_empty = is_negligible(value)
     gap = (value - values[..., -2:][..., 0]) / value
-    fallback_dual = metrics[..., fallback] / metrics[..., fallback, fallback, None]
+    unit = _identity(metrics)[reference]
+    vector = torch.where(is_empty[..., None], unit, vector)
+    column = metrics[..., reference]
+    dual = torch.where(
+        is_empty[..., None], (column / column[..., reference, None]).where(unit == 0, 1), dual
+    )
+    pivot = dual[..., reference, None]
+    rtf = dual / pivot.masked_fill(is_deaf(pivot), torch.finfo(pivot.dtype).eps)
     return (
         value.masked_fill(is_empty, 0),
         gap.masked_fill(is_empty, 1),
         gain,
-        torch.where(is_empty[..., None], _identity(metrics)[fallback], vector),
-        torch.where(is_empty[..., None], fallback_dual, dual),
+        vector,
+        dual,
+        rtf.where(unit == 0, 1),
+        vector * pivot.conj(),
     )

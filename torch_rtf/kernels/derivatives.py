@@ -3,19 +3,16 @@
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
 
 
 def is_transformed(*arguments: Any) -> bool:
     """Whether autograd, ``torch.func`` or the compiler is following any of these values."""
     if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
         return True
-    recording = torch.is_grad_enabled()
-    return any(
-        (recording and each.requires_grad) or unpack_dual(each).tangent is not None
-        for each in arguments
-        if isinstance(each, Tensor)
+    # Forward mode has no public switch to ask; its level is -1 outside a dual context.
+    return forward_ad._current_level >= 0 or (
+        torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in arguments)
     )
 
 

@@ -1,6 +1,7 @@
 """Differentiable linear algebra on many small Hermitian matrices."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -22,7 +23,9 @@ class Eigenpair(NamedTuple):
     gap: Tensor  #: from μ down to the next eigenvalue, relative to μ; not differentiable
     gain: Tensor  #: what B was scaled by, so that μ · gain belongs to the B that was given
     vector: Tensor  #: φ, ``(..., size)``
-    dual: Tensor  #: B φ, with φᴴ B φ = 1
+    dual: Tensor  #: a = B φ, with φᴴ a = 1
+    rtf: Tensor  #: a / a_ref; huge, finite and constant where the reference hears nothing
+    weights: Tensor  #: φ conj(a_ref), which is the MVDR beamformer for that RTF
 
 
 def hermitian_solve(matrices: Tensor, right: Tensor) -> Tensor:
@@ -31,11 +34,15 @@ def hermitian_solve(matrices: Tensor, right: Tensor) -> Tensor:
 
 
 def principal_eigenpair(
-    matrices: Tensor, metrics: Tensor, loading: float, fallback: int = 0, totals: Sequence[Tensor] = ()
+    matrices: Tensor,
+    metrics: Tensor,
+    loading: float,
+    reference: int = 0,
+    totals: Sequence[Tensor] = (),
 ) -> Eigenpair:
     """The top eigenpair of Hermitian A against semidefinite B, as ``definitions`` specifies it."""
     loading = effective_loading(loading, metrics.dtype)
-    return Eigenpair(*call(_PrincipalEigenpair, matrices, metrics, loading, fallback, *totals))
+    return Eigenpair(*call(_PrincipalEigenpair, matrices, metrics, loading, reference, *totals))
 
 
 class _HermitianSolve(Primitive):
@@ -64,23 +71,23 @@ class _HermitianSolve(Primitive):
 class _PrincipalEigenpair(Primitive):
     @staticmethod
     def forward(
-        matrices: Tensor, metrics: Tensor, loading: float, fallback: int, *totals: Tensor
+        matrices: Tensor, metrics: Tensor, loading: float, reference: int, *totals: Tensor
     ) -> tuple[Tensor, ...]:
-        return ops.principal_eigenpair(matrices, metrics, list(totals), loading, fallback)
+        return tuple(ops.principal_eigenpair(matrices, metrics, list(totals), loading, reference))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        matrices, metrics, ctx.loading, *_ = inputs
-        value, gap, gain, vector, dual = output
+        matrices, metrics, ctx.loading, ctx.reference, *totals = inputs
+        value, gap, gain, vector, dual, _, _ = output
+        ctx.other_inputs = 2 + len(totals)
         ctx.mark_non_differentiable(gap, gain)
+        ctx.set_materialize_grads(False)
         ctx.save_for_backward(matrices, metrics, value, gap, vector, dual)
 
     @staticmethod
-    def backward(ctx: Any, *output_grads: Tensor) -> tuple[Tensor | None, ...]:
-        grad_value, _, _, grad_vector, grad_dual = output_grads
-        saved, grads = list(ctx.saved_tensors), [grad_value, grad_vector, grad_dual]
+    def backward(ctx: Any, *output_grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        saved, grads = list(ctx.saved_tensors), [output_grads[0], *output_grads[3:]]
+        gradients = ops.eigenpair_gradients
         if is_transformed(*saved, *grads):
-            result = perturbation.eigenpair_gradients(hermitian_solve, saved, grads, ctx.loading)
-        else:
-            result = ops.eigenpair_gradients(saved, grads, ctx.loading)
-        return *result, *[None] * (len(ctx.needs_input_grad) - 2)
+            gradients = partial(perturbation.eigenpair_gradients, hermitian_solve)
+        return *gradients(saved, grads, ctx.loading, ctx.reference), *[None] * ctx.other_inputs

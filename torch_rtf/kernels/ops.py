@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from torch_rtf.kernels import definitions, perturbation
+from torch_rtf.kernels import definitions, fourier, perturbation
 from torch_rtf.kernels.registry import Outputs, primitive
 
 Shape = tuple[int, ...]
@@ -25,20 +25,22 @@ def _new(like: Tensor, shape: Shape, dtype: torch.dtype | None = None) -> Tensor
     return torch.empty(shape, dtype=dtype or like.dtype, device=like.device)
 
 
-def _new_frames(like: Tensor, shape: Shape, freq_innermost: bool) -> Tensor:
+def _new_frames(
+    like: Tensor, shape: Shape, freq_innermost: bool, dtype: torch.dtype | None = None
+) -> Tensor:
     if not freq_innermost:
-        return _new(like, shape)
+        return _new(like, shape, dtype)
     strides, step = [1, shape[-2]], shape[-2] * shape[-1]
     for size in reversed(shape[:-2]):
         strides.insert(0, step)
         step *= size
-    return torch.empty_strided(shape, strides, dtype=like.dtype, device=like.device)
+    return torch.empty_strided(shape, strides, dtype=dtype or like.dtype, device=like.device)
 
 
-def _expect(tensors: Iterable[Tensor], shape: Shape, dtype: torch.dtype) -> None:
+def _expect(tensors: Iterable[Tensor | None], shape: Shape, dtype: torch.dtype) -> None:
     """The loops do not check bounds, so nothing else may reach them."""
     for tensor in tensors:
-        if tensor.shape != shape or tensor.dtype != dtype:
+        if tensor is not None and (tensor.shape != shape or tensor.dtype != dtype):
             found = f"{tensor.dtype} {tuple(tensor.shape)}"
             raise ValueError(f"A kernel expected {dtype} {tuple(shape)} but got {found}.")
 
@@ -47,14 +49,13 @@ def _bins_of(signal: Tensor, lengths: Tensor | None, other: Tensor, axes: int) -
     """``(*items, *speakers, freq)``, with the speakers of a tensor that has ``axes`` of its own."""
     *items, _, bins, _ = shape = signal.shape
     _expect([signal], shape, signal.dtype.to_complex())
-    if lengths is not None:
-        _expect([lengths], tuple(items), torch.int64)
+    _expect([lengths], tuple(items), torch.int64)
     return (*items, *other.shape[len(items) : -axes], bins)
 
 
 def _squares(matrices: Tensor) -> Shape:
     """``(..., size)`` of a batch of square complex matrices."""
-    rows = matrices.shape[:-1]
+    rows = tuple(matrices.shape)[:-1]
     _expect([matrices], (*rows, rows[-1]), matrices.dtype.to_complex())
     return rows
 
@@ -125,32 +126,49 @@ def hermitian_solve(matrices: Tensor, right: Tensor) -> Outputs:
     return _new(right, right.shape)
 
 
+def _expect_pencil(matrices: Tensor, metrics: Tensor, reference: int) -> Shape:
+    rows = _squares(matrices)
+    _expect([metrics], matrices.shape, matrices.dtype)
+    if not 0 <= reference < rows[-1]:
+        raise ValueError(f"The reference {reference} is outside matrices of size {rows[-1]}.")
+    return rows
+
+
 @primitive(
-    "(Tensor matrices, Tensor metrics, Tensor[] totals, float loading, int fallback)"
-    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    "(Tensor matrices, Tensor metrics, Tensor[] totals, float loading, int reference) -> Tensor[]",
     definitions.principal_eigenpair,
 )
 def principal_eigenpair(
-    matrices: Tensor, metrics: Tensor, totals: list[Tensor], loading: float, fallback: int
+    matrices: Tensor, metrics: Tensor, totals: list[Tensor], loading: float, reference: int
 ) -> Outputs:
-    rows, real = _squares(matrices), matrices.dtype.to_real()
-    _expect([metrics], matrices.shape, matrices.dtype)
+    rows, real = _expect_pencil(matrices, metrics, reference), matrices.dtype.to_real()
     _expect(totals, rows[:-1], real)
-    if not 0 <= fallback < rows[-1]:
-        raise ValueError(f"The fallback index {fallback} is outside matrices of size {rows[-1]}.")
-    scalars = [_new(matrices, rows[:-1], dtype=real) for _ in range(3)]
-    return *scalars, _new(matrices, rows), _new(matrices, rows)
+    scalars = [_new(matrices, rows[:-1], real) for _ in range(3)]
+    return scalars + [_new(matrices, rows) for _ in range(4)]
 
 
 @primitive(
-    "(Tensor[] saved, Tensor[] grads, float loading) -> (Tensor, Tensor)",
+    "(Tensor[] saved, Tensor?[] grads, float loading, int reference) -> (Tensor, Tensor)",
     partial(perturbation.eigenpair_gradients, hermitian_solve),
 )
-def eigenpair_gradients(saved: list[Tensor], grads: list[Tensor], loading: float) -> Outputs:
+def eigenpair_gradients(
+    saved: list[Tensor], grads: list[Tensor | None], loading: float, reference: int
+) -> Outputs:
     matrices, metrics, value, gap, vector, dual = saved
-    grad_value, grad_vector, grad_dual = grads
-    rows = _squares(matrices)
-    _expect([metrics], matrices.shape, matrices.dtype)
-    _expect([value, gap, grad_value], rows[:-1], matrices.dtype.to_real())
-    _expect([vector, dual, grad_vector, grad_dual], rows, matrices.dtype)
+    rows = _expect_pencil(matrices, metrics, reference)
+    _expect([value, gap, grads[0]], rows[:-1], matrices.dtype.to_real())
+    _expect([vector, dual, *grads[1:]], rows, matrices.dtype)
     return _new(matrices, matrices.shape), _new(matrices, matrices.shape)
+
+
+@primitive("(Tensor waveform, int n_fft, int hop, int margin) -> Tensor", fourier.analyse)
+def analyse(waveform: Tensor, n_fft: int, hop: int, margin: int) -> Outputs:
+    frames = (waveform.shape[-1] + 2 * margin - n_fft) // hop + 1
+    shape = (*waveform.shape[:-1], n_fft // 2 + 1, frames)
+    return _new_frames(waveform, shape, True, waveform.dtype.to_complex())
+
+
+@primitive("(Tensor specgram, int n_fft, int hop) -> Tensor", fourier.synthesise)
+def synthesise(specgram: Tensor, n_fft: int, hop: int) -> Outputs:
+    samples = (specgram.shape[-1] + (n_fft - 1) // hop) * hop
+    return _new(specgram, (*specgram.shape[:-2], samples), specgram.dtype.to_real())

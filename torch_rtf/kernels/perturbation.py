@@ -26,6 +26,23 @@ def hermitian_part(matrices: Tensor) -> Tensor:
     return (matrices + matrices.mH) / 2
 
 
+def is_deaf(pivot: Tensor) -> Tensor:
+    """Where a_ref is rounding error. The norm of a lies between √loading and √size."""
+    return pivot.detach().abs() < torch.finfo(pivot.dtype).eps
+
+
+def _through_reference(
+    vector: Tensor, dual: Tensor, grad_rtf: Tensor, grad_weights: Tensor, reference: int
+) -> tuple[Tensor, Tensor]:
+    """What h = a / a_ref and w = φ conj(a_ref) add to the gradients of φ and a."""
+    pivot = dual[..., reference, None]
+    is_reference = torch.arange(dual.shape[-1], device=dual.device) == reference
+    inverse = pivot.masked_fill(is_deaf(pivot), 1).reciprocal().masked_fill(is_deaf(pivot), 0)
+    grad_dual = grad_rtf.masked_fill(is_reference, 0) * inverse.conj()
+    grad_pivot = grad_weights.conj() * vector - (dual * inverse).conj() * grad_dual
+    return grad_weights * pivot, torch.where(is_reference, grad_pivot.sum(-1, True), grad_dual)
+
+
 def _outer(left: Tensor, right: Tensor) -> Tensor:
     return left.unsqueeze(-1) * right.conj().unsqueeze(-2)
 
@@ -33,12 +50,18 @@ def _outer(left: Tensor, right: Tensor) -> Tensor:
 def eigenpair_gradients(
     solve: Callable[[Tensor, Tensor], Tensor],
     saved: Sequence[Tensor],
-    grads: Sequence[Tensor],
+    grads: Sequence[Tensor | None],
     loading: float,
+    reference: int,
 ) -> tuple[Tensor, Tensor]:
     """The gradients for A and for B before loading; zero where the pencil is empty."""
     matrices, metrics, value, gap, vector, dual = saved
-    grad_value, grad_vector, grad_dual = grads
+    grad_value, grad_vector, grad_dual, grad_rtf, grad_weights = (
+        torch.zeros_like(like) if grad is None else grad
+        for grad, like in zip(grads, (value, vector, vector, vector, vector), strict=True)
+    )
+    to_vector, to_dual = _through_reference(vector, dual, grad_rtf, grad_weights, reference)
+    grad_vector, grad_dual = grad_vector + to_vector, grad_dual + to_dual
     metrics, gain, _ = load_diagonal(hermitian_part(metrics), loading)
     unit, is_empty = unit_gain(value)
     shift = CLOSED_GAP * (1 - gap / NARROW_GAP).clamp(0, 1) ** 4 + is_empty

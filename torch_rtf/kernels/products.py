@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_rtf.kernels import ops
+from torch_rtf.kernels.definitions import one_speaker_axis
 from torch_rtf.kernels.derivatives import Primitive, call
 
 Tensors = Sequence[Tensor]
@@ -67,9 +68,7 @@ def correlate(signal: Tensor, beams: Tensor, lengths: Tensor | None = None) -> T
 
 def _spread(beams: Tensor, weights: Tensor, lengths: Tensor | None, signal: Tensor) -> Tensor:
     """Σ w y over the speakers: a beamformer for each channel, with the speakers as microphones."""
-    beams, weights = (
-        each.reshape(*signal.shape[:-3], -1, *each.shape[-2:]) for each in (beams, weights)
-    )
+    beams, weights = (one_speaker_axis(each, signal, 2) for each in (beams, weights))
     return beamform(beams, weights.transpose(-3, -1).conj(), lengths, layout_of=signal)
 
 

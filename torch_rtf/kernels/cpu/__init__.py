@@ -10,8 +10,14 @@ from torch import Tensor
 from torch_rtf.kernels import perturbation
 from torch_rtf.kernels.cpu import beams, cholesky, eigenpair, forms, outer
 from torch_rtf.kernels.cpu import eigenpair_gradients as gradients
+from torch_rtf.kernels.cpu.fourier import analyse as analyse
+from torch_rtf.kernels.cpu.fourier import synthesise as synthesise
 from torch_rtf.kernels.cpu.lanes import WIDTH
 from torch_rtf.kernels.loading import negligible_power, negligible_weight
+
+# Transpositions, by the number of axes that a tensor has after its batch axes.
+_FIRST_TO_LAST = {0: (0,), 1: (1, 0), 2: (1, 2, 0)}
+_THIRD_TO_LAST = {1: (0, 1, 2), 2: (0, 1, 3, 2), 3: (0, 1, 3, 4, 2)}
 
 
 def _groups(count: int) -> int:
@@ -42,7 +48,7 @@ class _Pass:
         array = tensor.numpy(force=True)
         speakers = math.prod(array.shape[self._speaker_axis : -axes])
         array = array.reshape(self._items, speakers, *array.shape[-axes:])
-        return array.transpose(0, 1, *range(3, 2 + axes), 2)
+        return array.transpose(_THIRD_TO_LAST[axes])
 
     def views(self, tensors: Sequence[Tensor], axes: int) -> tuple[np.ndarray, ...]:
         return tuple(self.view(tensor, axes) for tensor in tensors)
@@ -54,12 +60,16 @@ class _Pass:
 
 def _batch_last(tensor: Tensor, axes: int) -> np.ndarray:
     array = tensor.numpy(force=True)
-    return array.reshape(-1, *array.shape[array.ndim - axes :]).transpose(*range(1, axes + 1), 0)
+    return array.reshape(-1, *array.shape[array.ndim - axes :]).transpose(_FIRST_TO_LAST[axes])
 
 
 def outer_sums(signal: Tensor, weights: list[Tensor], lengths: Tensor | None, *out: Tensor) -> None:
     run, count = _Pass(signal, lengths), len(weights)
-    masks, sums, totals = run.views(weights, 2), run.views(out[:count], 3), run.views(out[count:], 1)
+    masks, sums, totals = (
+        run.views(weights, 2),
+        run.views(out[:count], 3),
+        run.views(out[count:], 1),
+    )
     size = run.size(2 * count * masks[0].shape[1] * run.channels)
     outer.outer_sums(*size, run.signal, masks, run.lengths, sums, totals)
 
@@ -79,7 +89,11 @@ def quadratic_forms(
 
 
 def blended_filter(
-    signal: Tensor, matrices: list[Tensor], weights: list[Tensor], lengths: Tensor | None, out: Tensor
+    signal: Tensor,
+    matrices: list[Tensor],
+    weights: list[Tensor],
+    lengths: Tensor | None,
+    out: Tensor,
 ) -> None:
     run = _Pass(signal, lengths)
     squares, masks = run.views(matrices, 3), run.views(weights, 2)
@@ -125,10 +139,15 @@ def hermitian_solve(matrices: Tensor, right: Tensor, out: Tensor) -> None:
 
 
 def principal_eigenpair(
-    matrices: Tensor, metrics: Tensor, totals: list[Tensor], loading: float, fallback: int, *out: Tensor
+    matrices: Tensor,
+    metrics: Tensor,
+    totals: list[Tensor],
+    loading: float,
+    reference: int,
+    *out: Tensor,
 ) -> None:
     size = matrices.shape[-1]
-    results = list(map(_batch_last, out, (0, 0, 0, 1, 1)))
+    results = list(map(_batch_last, out, (0, 0, 0, 1, 1, 1, 1)))
     skipped = np.zeros(len(results[0]), results[0].dtype)
     for total in totals:
         skipped[_batch_last(total, 0) < negligible_weight(total.dtype)] = 1
@@ -138,19 +157,27 @@ def principal_eigenpair(
         _batch_last(metrics, 2),
         skipped,
         loading,
-        fallback,
+        reference,
         *_limits(matrices),
         *results,
     )
 
 
-def eigenpair_gradients(saved: list[Tensor], grads: list[Tensor], loading: float, *out: Tensor) -> None:
+def eigenpair_gradients(
+    saved: list[Tensor], grads: list[Tensor | None], loading: float, reference: int, *out: Tensor
+) -> None:
     size = saved[0].shape[-1]
+    arrays = list(map(_batch_last, saved, (2, 2, 0, 0, 1, 1)))
+    likes = [arrays[2]] + [arrays[4]] * 4
     gradients.eigenpair_gradients(
         *_matrix_job(saved[0], size * (100 + size)),
-        *map(_batch_last, saved, (2, 2, 0, 0, 1, 1)),
-        *map(_batch_last, grads, (0, 1, 1)),
+        *arrays,
+        *(
+            np.zeros(like.shape, like.dtype) if grad is None else _batch_last(grad, like.ndim - 1)
+            for grad, like in zip(grads, likes, strict=True)
+        ),
         loading,
+        reference,
         perturbation.NARROW_GAP,
         perturbation.CLOSED_GAP,
         *_limits(saved[0]),

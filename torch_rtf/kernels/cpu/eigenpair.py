@@ -104,7 +104,7 @@ def _tridiagonalise(matrix: Any, phases: Any, bands: Any, update: Any, epsilon: 
 
 @helper
 def _two_largest_eigenvalues(bands: Any, epsilon: float) -> Any:
-    """Upper bounds, tight to rounding, by Sturm counts. The two searches hide each other's waits."""
+    """Upper bounds, tight to rounding, by Sturm counts. Each search hides the other's waits."""
     size = bands.shape[1]
     width = zero(bands)
     for row in range(size):
@@ -180,6 +180,12 @@ def load_metric(metric: Any, metrics: Any, first: int, loading: float, negligibl
     return gain
 
 
+@helper
+def invert_pivot(pivot: Any, epsilon: float, if_deaf: float) -> Any:
+    power = squared_magnitude(pivot)
+    return where(power < epsilon**2, if_deaf, conj(pivot) / power)
+
+
 @Loop
 def principal_eigenpair(
     start: int,
@@ -188,7 +194,7 @@ def principal_eigenpair(
     metrics: Any,
     skipped: Any,
     loading: float,
-    fallback: int,
+    reference: int,
     epsilon: float,
     negligible: float,
     values: Any,
@@ -196,17 +202,19 @@ def principal_eigenpair(
     gains: Any,
     vectors: Any,
     duals: Any,
+    rtfs: Any,
+    weights: Any,
 ) -> None:
     size = matrices.shape[0]
-    squares, columns = scratch(matrices, (3, size, size)), scratch(matrices, (3, size))
+    squares, columns = scratch(matrices, (3, size, size)), scratch(matrices, (4, size))
     factor, matrix, whitened = squares[0], squares[1], squares[2]
-    phases, vector, fallback_dual = columns[0], columns[1], columns[2]
+    phases, vector, dual, fallback_dual = columns[0], columns[1], columns[2], columns[3]
     bands = scratch(values, (2, size))
     positive, inverse_pivots = scratch(values, (size,)), scratch(values, (size,))
     for first in range(start * WIDTH, stop * WIDTH, WIDTH):
         gain = load_metric(factor, metrics, first, loading, negligible)
         for row in range(size):
-            fallback_dual[row] = factor[row, fallback] / real(factor[fallback, fallback])
+            fallback_dual[row] = factor[row, reference] / real(factor[reference, reference])
         factorise(factor, epsilon)
 
         load_hermitian_part(matrix, matrices, first)
@@ -225,10 +233,16 @@ def principal_eigenpair(
             vector[row] = phases[row] * positive[row]
         _undo_reflections(whitened, vector)
         for row in range(size):
-            dual = vector[row] / real(factor[row, row])
+            entry = vector[row] / real(factor[row, row])
             for column in range(row):
-                dual += factor[row, column] * vector[column]
-            write(duals, (row, first), where(is_empty, fallback_dual[row], dual))
+                entry += factor[row, column] * vector[column]
+            dual[row] = where(is_empty, fallback_dual[row], entry)
         solve_upper(factor, vector)
+        inverse = invert_pivot(dual[reference], epsilon, 1 / epsilon)
         for row in range(size):
-            write(vectors, (row, first), where(is_empty, row == fallback, vector[row]))
+            entry = where(is_empty, row == reference, vector[row])
+            write(vectors, (row, first), entry)
+            write(duals, (row, first), dual[row])
+            write(rtfs, (row, first), dual[row] * inverse)
+            write(weights, (row, first), entry * conj(dual[reference]))
+        write(rtfs, (reference, first), zero(rtfs) + 1)

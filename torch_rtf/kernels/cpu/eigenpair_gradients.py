@@ -3,7 +3,7 @@
 from typing import Any
 
 from torch_rtf.kernels.cpu.cholesky import factorise, load_hermitian_part, solve_lower, solve_upper
-from torch_rtf.kernels.cpu.eigenpair import load_metric
+from torch_rtf.kernels.cpu.eigenpair import invert_pivot, load_metric
 from torch_rtf.kernels.cpu.lanes import WIDTH, conj, real, real_dot, where
 from torch_rtf.kernels.cpu.launch import Loop, helper
 from torch_rtf.kernels.cpu.memory import read, scratch, write, zero
@@ -33,7 +33,10 @@ def eigenpair_gradients(
     grad_values: Any,
     grad_vectors: Any,
     grad_duals: Any,
+    grad_rtfs: Any,
+    grad_weights: Any,
     loading: float,
+    reference: int,
     narrow_gap: float,
     closed_gap: float,
     epsilon: float,
@@ -56,11 +59,21 @@ def eigenpair_gradients(
         shift = closure * closure * closure * closure * closed_gap
         for row in range(size):
             vector[row], dual[row] = read(vectors, (row, first)), read(duals, (row, first))
-            push[row] = read(grad_duals, (row, first))
+            pull[row], push[row] = read(grad_vectors, (row, first)), read(grad_duals, (row, first))
+
+        inverse = invert_pivot(dual[reference], epsilon, 0.0)
+        for row in range(size):
+            grad = read(grad_weights, (row, first))
+            pull[row] += grad * dual[reference]
+            push[reference] += conj(grad) * vector[row]
+            if row != reference:
+                grad = read(grad_rtfs, (row, first)) * conj(inverse)
+                push[row] += grad
+                push[reference] -= conj(dual[row] * inverse) * grad
 
         along = zero(matrices)
         for row in range(size):
-            grad = read(grad_vectors, (row, first))
+            grad = pull[row]
             for column in range(size):
                 grad += metric[row, column] * push[column]
             pull[row] = grad

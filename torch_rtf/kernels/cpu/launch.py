@@ -1,4 +1,4 @@
-"""Compiling serial loops once, and sharing their ranges between threads."""
+"""Compiling serial loops once, on first use."""
 
 import hashlib
 from collections.abc import Callable
@@ -7,20 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numba
-import torch
 from numba.extending import register_jitable
 
-from torch_rtf.kernels.cpu.threads import run_together
+from torch_rtf.kernels.cpu.threads import share_out
 
 #: A function that loops call. Division follows IEEE rules instead of raising.
 helper = register_jitable(error_model="numpy")
 #: A helper for the body of a hot loop.
 inlined = register_jitable(error_model="numpy", forceinline=True)
-
-# Rough count of multiply-adds that repay waking a thread, or one more trip through the GIL.
-_WORK_PER_SHARE = 1_500_000
-# Several shares each, so that a thread that starts late or is preempted does not hold up the rest.
-_SHARES_PER_THREAD = 4
 
 
 @cache
@@ -57,16 +51,4 @@ class Loop:
 
     def __call__(self, units: int, work: int, *arguments: Any) -> None:
         """Run ``units`` independent units that take about ``work`` multiply-adds in all."""
-        run = self._compile(arguments)
-        threads = torch.get_num_threads()
-        shares = min(units, work // _WORK_PER_SHARE, threads * _SHARES_PER_THREAD)
-        if threads == 1 or shares < 2:
-            run(0, units, *arguments)
-            return
-        waiting = iter(range(shares))
-
-        def drain() -> None:
-            for share in waiting:
-                run(units * share // shares, units * (share + 1) // shares, *arguments)
-
-        run_together(drain, min(threads, shares))
+        share_out(self._compile(arguments), units, work, *arguments)

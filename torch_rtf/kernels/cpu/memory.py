@@ -56,7 +56,9 @@ def scratch(context: Any, like: Any, shape: Any) -> Any:
 class _Location:
     """Where the lanes that start at ``array[index]`` lie in memory."""
 
-    def __init__(self, context: Any, builder: Any, kind: Any, array: Any, index: Any, is_dense: Any) -> None:
+    def __init__(
+        self, context: Any, builder: Any, kind: Any, array: Any, index: Any, is_dense: Any
+    ) -> None:
         array = context.make_array(kind)(context, builder, array)
         index, shape, strides = (
             cgutils.unpack_tuple(builder, value) for value in (index, array.shape, array.strides)
@@ -84,7 +86,9 @@ class _Location:
 
     def lane(self, lane: int) -> Any:
         builder, position = self.builder, cgutils.intp_t(lane)
-        position = builder.select(builder.icmp_signed("<", position, self.last), position, self.last)
+        position = builder.select(
+            builder.icmp_signed("<", position, self.last), position, self.last
+        )
         address = builder.gep(self.start, [builder.mul(position, self.stride)])
         return builder.bitcast(address, self.element.as_pointer())
 
@@ -122,7 +126,7 @@ def write(context: Any, array: Any, index: Any, value: Any, is_dense: Any = Fals
     """The reverse of ``read``."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        place = _Location(context, builder, array, *values[:2], values[3])
+        place = _Location(context, builder, array, values[0], values[1], values[3])
         parts = split(builder, values[2])
         order = [part * WIDTH + lane for lane in range(WIDTH) for part in range(place.parts)]
         numbers = _shuffle(builder, parts[0], parts[-1], order)

@@ -1,0 +1,45 @@
+"""Prints Markdown tables. Run it on an otherwise idle machine."""
+
+import argparse
+import platform
+import re
+from importlib import import_module
+from pathlib import Path
+
+import torch
+
+SECTIONS = {
+    "masks": "layers.masks_to_output",
+    "waveform": "layers.waveform_to_waveform",
+    "gevd": "layers.gevd",
+    "memory": "layers.training_memory",
+    "kernels": "primitives.primitives",
+}
+
+
+def _hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    cpuinfo = Path("/proc/cpuinfo")
+    model = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
+    return f"{model[1] if model else platform.processor()}, {torch.get_num_threads()} threads"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default: all")
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"unknown sections: {', '.join(sorted(unknown))}")
+    device = torch.device(arguments.device)
+    print(f"{_hardware(device)}; torch {torch.__version__}")
+    for section in arguments.sections or SECTIONS:
+        module, function = SECTIONS[section].split(".")
+        try:
+            getattr(import_module(f"benchmarks.{module}"), function)(device)
+        except ModuleNotFoundError as missing:
+            print(f"\nSkipped {section}: {missing.name} is not installed.")
+
+
+main()

@@ -1,0 +1,140 @@
+"""The beamforming layers beside their peers. FFT 512, hop 128, 16 kHz, complex64."""
+
+import statistics
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from benchmarks import peers
+from benchmarks.measure import (
+    against_fastest_peer,
+    check_agreement,
+    milliseconds,
+    peak_bytes,
+    print_table,
+    race,
+)
+from torch_rtf import STFT, MaskBeamformer
+from torch_rtf import functional as F
+
+RATE, N_FFT, HOP = 16_000, 512, 128
+MICROPHONES = (2, 4, 8, 16)
+#: Clips and seconds.
+SIZES = {"cpu": [(1, 1), (8, 4), (2, 30)], "cuda": [(1, 1), (8, 4), (64, 4)]}
+
+
+def recording(clips: int, channels: int, duration: float, device: torch.device) -> list[Tensor]:
+    """Bursts from one direction in white noise: a waveform, a speech mask and a noise mask."""
+    torch.manual_seed(0)
+    stft, samples = STFT(N_FFT, HOP), int(duration * RATE)
+    is_on = torch.arange(samples) // 4000 % 2 == 1
+    source = 3 * torch.randn(clips, samples) * is_on
+    image = torch.stack([source.roll(delay % 7, -1) for delay in range(channels)], 1)
+    noise = torch.randn(image.shape)
+    speech_power = stft(source).abs().square()
+    mask = 0.01 + 0.98 * speech_power / (speech_power + stft(noise[:, 0]).abs().square())
+    # Time innermost, as a convolutional network leaves its masks.
+    return [each.contiguous().to(device) for each in (image + noise, mask, 1 - mask)]
+
+
+def _contenders() -> dict[str, peers.Beamformer]:
+    return {"ours": MaskBeamformer()} | peers.installed()
+
+
+def training_step(beamformer: peers.Beamformer, specgram: Tensor, *masks: Tensor) -> None:
+    """Forward, then backward to the masks. The beam itself is the gradient of its power."""
+    masks = tuple(mask.detach().requires_grad_() for mask in masks)
+    beam = beamformer(specgram, *masks)
+    torch.autograd.grad(beam, masks, beam.detach())
+
+
+def _largest_difference(jobs: dict[str, partial[Tensor]]) -> str:
+    outputs = {name: job() for name, job in jobs.items()}
+    found = (check_agreement(name, each, outputs["ours"], 0.02) for name, each in outputs.items())
+    return f"{max(found):.0e}"
+
+
+def _columns(times: dict[str, float], ratios: list[float]) -> list[str]:
+    peer, ratio = against_fastest_peer(times)
+    ratios.append(ratio)
+    return [milliseconds(times["ours"]), f"{milliseconds(times[peer])} ({peer})", f"{ratio:.1f}×"]
+
+
+def _mean(ratios: list[float]) -> list[str]:
+    return ["", "", f"**{statistics.geometric_mean(ratios):.1f}×**"]
+
+
+def masks_to_output(device: torch.device) -> None:
+    def rows() -> Iterator[list[object]]:
+        forward: list[float] = []
+        both: list[float] = []
+        for (clips, duration), channels in product(SIZES[device.type], MICROPHONES):
+            waveform, *masks = recording(clips, channels, duration, device)
+            inputs = STFT(N_FFT, HOP)(waveform), *masks
+            jobs = {name: partial(each, *inputs) for name, each in _contenders().items()}
+            steps = {name: partial(training_step, job.func, *inputs) for name, job in jobs.items()}
+            worst = _largest_difference(jobs)
+            timed = _columns(race(jobs), forward) + _columns(race(steps), both)
+            yield [f"{clips} × {duration} s", channels, *timed, worst]
+        yield ["geometric mean", "", *_mean(forward), *_mean(both), ""]
+
+    header = ["forward, ms", "fastest peer", "ratio", "with backward, ms", "fastest peer", "ratio"]
+    print_table("Masks to output", ["clips", "mics", *header, "peers differ by"], rows())
+
+
+def waveform_to_waveform(device: torch.device) -> None:
+    stft, window = STFT(N_FFT, HOP), torch.hann_window(N_FFT, device=device)
+
+    def ours(layer: peers.Beamformer, waveform: Tensor, *masks: Tensor) -> Tensor:
+        return stft.inverse(layer(stft(waveform), *masks), waveform.shape[-1])
+
+    def theirs(beamformer: peers.Beamformer, waveform: Tensor, *masks: Tensor) -> Tensor:
+        rows = waveform.flatten(0, 1)
+        specgram = torch.stft(rows, N_FFT, HOP, None, window, True, "constant", return_complex=True)
+        beam = beamformer(specgram.unflatten(0, waveform.shape[:2]), *masks)
+        return torch.istft(beam, N_FFT, HOP, window=window, length=waveform.shape[-1])
+
+    def rows() -> Iterator[list[object]]:
+        ratios: list[float] = []
+        for (clips, duration), channels in product(SIZES[device.type], MICROPHONES):
+            inputs = recording(clips, channels, duration, device)
+            jobs = {
+                name: partial(ours if name == "ours" else theirs, each, *inputs)
+                for name, each in _contenders().items()
+            }
+            worst = _largest_difference(jobs)
+            yield [f"{clips} × {duration} s", channels, *_columns(race(jobs), ratios), worst]
+        yield ["geometric mean", "", *_mean(ratios), ""]
+
+    header = ["clips", "mics", "ms", "fastest peer", "ratio", "peers differ by"]
+    print_table("Waveform and masks to waveform", header, rows())
+
+
+def gevd(device: torch.device) -> None:
+    def with_linalg(psd_x: Tensor, psd_n: Tensor) -> Tensor:
+        steering = peers.plain_gevd(psd_x, psd_n)[1][..., 0]
+        return steering / steering[..., :1]
+
+    def rows() -> Iterator[list[object]]:
+        for clips, channels in product((1, 8, 64), MICROPHONES):
+            waveform, *masks = recording(clips, channels, 1, device)
+            psds = [F.psd(STFT(N_FFT, HOP)(waveform), mask) for mask in masks]
+            jobs = {"ours": partial(F.rtf_gevd, *psds), "torch.linalg": partial(with_linalg, *psds)}
+            worst = _largest_difference(jobs)
+            yield [clips * (N_FFT // 2 + 1), channels, *_columns(race(jobs), []), worst]
+
+    print_table("GEVD", ["matrices", "mics", "ms", "peer", "ratio", "peer differs by"], rows())
+
+
+def training_memory(device: torch.device) -> None:
+    def row(channels: int) -> list[object]:
+        waveform, *masks = recording(8, channels, 4, device)
+        specgram = STFT(N_FFT, HOP)(waveform)
+        steps = (partial(training_step, each, specgram, *masks) for each in _contenders().values())
+        return [channels, *(f"{peak_bytes(step, device) / specgram.nbytes:.2f}" for step in steps)]
+
+    title = "Peak extra memory of a training step, in STFTs (8 × 4 s)"
+    print_table(title, ["mics", *_contenders()], map(row, MICROPHONES))

@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    """Runs the test on every device present, as torch's default device."""
+    with torch.device(request.param):
+        yield torch.device(request.param)
+
+
+@pytest.fixture(
+    params=[(device, loops) for device in DEVICES for loops in ("auto", "torch")], ids="-".join
+)
+def backend(request, monkeypatch):
+    """Like ``device``, once with its tuned loops and once with the torch definitions."""
+    device, loops = request.param
+    monkeypatch.setenv("TORCH_RTF_BACKEND", loops)
+    with torch.device(device):
+        yield
+
+
+@pytest.fixture(params=[torch.complex64, torch.complex128], ids=["complex64", "complex128"])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public recordings and measured responses."""
+    if not os.environ.get("TORCH_RTF_DATA"):
+        pytest.skip("TORCH_RTF_DATA does not name the folder of public test data")
+    return Path(os.environ["TORCH_RTF_DATA"])

@@ -1,0 +1,20 @@
+"""The short-time transforms: their ops, or their definitions where autograd has to follow."""
+
+from torch import Tensor
+
+from torch_rtf.kernels import fourier, ops
+from torch_rtf.kernels.derivatives import is_transformed
+
+
+def _runs_in_blocks(signal: Tensor) -> bool:
+    return signal.is_cpu and not is_transformed(signal)
+
+
+def analyse(waveform: Tensor, n_fft: int, hop: int, margin: int = 0) -> Tensor:
+    """See :func:`fourier.analyse`."""
+    return (ops if _runs_in_blocks(waveform) else fourier).analyse(waveform, n_fft, hop, margin)
+
+
+def synthesise(specgram: Tensor, n_fft: int, hop: int) -> Tensor:
+    """See :func:`fourier.synthesise`."""
+    return (ops if _runs_in_blocks(specgram) else fourier).synthesise(specgram, n_fft, hop)
