@@ -10,6 +10,7 @@ from torch import Tensor
 
 from benchmarks import peers
 from benchmarks.measure import (
+    Job,
     against_fastest_peer,
     check_agreement,
     milliseconds,
@@ -31,9 +32,10 @@ def recording(clips: int, channels: int, duration: float, device: torch.device) 
     torch.manual_seed(0)
     stft, samples = STFT(N_FFT, HOP), int(duration * RATE)
     is_on = torch.arange(samples) // 4000 % 2 == 1
-    source = 3 * torch.randn(clips, samples) * is_on
+    # At the level of real audio, since the peers have absolute epsilons.
+    source = 0.1 * torch.randn(clips, samples) * is_on
     image = torch.stack([source.roll(delay % 7, -1) for delay in range(channels)], 1)
-    noise = torch.randn(image.shape)
+    noise = 0.03 * torch.randn(image.shape)
     speech_power = stft(source).abs().square()
     mask = 0.01 + 0.98 * speech_power / (speech_power + stft(noise[:, 0]).abs().square())
     # Time innermost, as a convolutional network leaves its masks.
@@ -44,11 +46,16 @@ def _contenders() -> dict[str, peers.Beamformer]:
     return {"ours": MaskBeamformer()} | peers.installed()
 
 
-def training_step(beamformer: peers.Beamformer, specgram: Tensor, *masks: Tensor) -> None:
-    """Forward, then backward to the masks. The beam itself is the gradient of its power."""
+def _training_steps(specgram: Tensor, *masks: Tensor) -> dict[str, Job]:
+    """Forward, then backward to the masks from the mean power of a beam."""
+    # A mean, since eigh's backward refuses the larger gradient of a sum.
+    upstream = MaskBeamformer()(specgram, *masks) / masks[0].numel()
     masks = tuple(mask.detach().requires_grad_() for mask in masks)
-    beam = beamformer(specgram, *masks)
-    torch.autograd.grad(beam, masks, beam.detach())
+
+    def step(beamformer: peers.Beamformer) -> None:
+        torch.autograd.grad(beamformer(specgram, *masks), masks, upstream)
+
+    return {name: partial(step, each) for name, each in _contenders().items()}
 
 
 def _largest_difference(jobs: dict[str, partial[Tensor]]) -> str:
@@ -75,9 +82,8 @@ def masks_to_output(device: torch.device) -> None:
             waveform, *masks = recording(clips, channels, duration, device)
             inputs = STFT(N_FFT, HOP)(waveform), *masks
             jobs = {name: partial(each, *inputs) for name, each in _contenders().items()}
-            steps = {name: partial(training_step, job.func, *inputs) for name, job in jobs.items()}
             worst = _largest_difference(jobs)
-            timed = _columns(race(jobs), forward) + _columns(race(steps), both)
+            timed = _columns(race(jobs), forward) + _columns(race(_training_steps(*inputs)), both)
             yield [f"{clips} × {duration} s", channels, *timed, worst]
         yield ["geometric mean", "", *_mean(forward), *_mean(both), ""]
 
@@ -133,7 +139,7 @@ def training_memory(device: torch.device) -> None:
     def row(channels: int) -> list[object]:
         waveform, *masks = recording(8, channels, 4, device)
         specgram = STFT(N_FFT, HOP)(waveform)
-        steps = (partial(training_step, each, specgram, *masks) for each in _contenders().values())
+        steps = _training_steps(specgram, *masks).values()
         return [channels, *(f"{peak_bytes(step, device) / specgram.nbytes:.2f}" for step in steps)]
 
     title = "Peak extra memory of a training step, in STFTs (8 × 4 s)"

@@ -2,52 +2,53 @@
 
 from typing import Any
 
-from torch_rtf.kernels.cpu.lanes import WIDTH, conj, real, real_dot, squared_magnitude
-from torch_rtf.kernels.cpu.launch import Loop, helper
-from torch_rtf.kernels.cpu.memory import read, scratch, zero
-from torch_rtf.kernels.cpu.tiles import (
+from torch_rtf.kernels.cpu.blocks import (
     FRAMES,
-    Band,
     clear_padding,
-    load_tile,
+    first_bin,
+    load_row,
+    load_rows,
     next_band,
-    store_tile,
+    store_row,
+    store_rows,
     widest_band,
 )
+from torch_rtf.kernels.cpu.lanes import conj, real, real_dot, squared_magnitude
+from torch_rtf.kernels.cpu.launch import Loop, helper, inlined
+from torch_rtf.kernels.cpu.memory import read, scratch, zero
 
 
 @helper
-def _load_matrices(tile: Any, matrices: Any, band: Band) -> None:
-    item, first, groups = band
-    speakers = matrices[0].shape[1]
-    for mask in range(len(matrices) * speakers):
-        array, speaker = matrices[mask // speakers], mask % speakers
-        for group in range(groups):
-            for row in range(tile.shape[2]):
-                for column in range(tile.shape[3]):
-                    index = (item, speaker, row, column, first + group * WIDTH)
-                    tile[group, mask, row, column] = read(array, index)
+def _fold(triangle: Any, mask: int, matrices: Any, item: int, speaker: int, freq: int) -> None:
+    """The lower triangle of A + Aᴴ, with the diagonal of A."""
+    entry = 0
+    for row in range(matrices.shape[2]):
+        for column in range(row + 1):
+            value = read(matrices, (item, speaker, row, column, freq))
+            if column < row:
+                value += conj(read(matrices, (item, speaker, column, row, freq)))
+            triangle[entry, mask] = value
+            entry += 1
 
 
-@helper
-def _quadratic_forms(matrices: Any, x: Any, frames: int, forms: Any) -> None:
-    """Adds Re(xᴴAx) to ``forms``, two masks at a time so that they share each product."""
-    for mask in range(0, matrices.shape[0], 2):
-        a, b = matrices[mask], matrices[mask + 1]
-        first, second = forms[mask], forms[mask + 1]
-        for row in range(x.shape[0]):
-            for column in range(row):
-                a_entry = a[row, column] + conj(a[column, row])
-                b_entry = b[row, column] + conj(b[column, row])
-                for frame in range(frames):
-                    product = x[row, frame] * conj(x[column, frame])
-                    first[frame] += real_dot(a_entry, product)
-                    second[frame] += real_dot(b_entry, product)
-            a_power, b_power = real(a[row, row]), real(b[row, row])
-            for frame in range(frames):
-                power = squared_magnitude(x[row, frame])
-                first[frame] += a_power * power
-                second[frame] += b_power * power
+@inlined
+def _add_row(triangle: Any, x: Any, row: int, forms: Any, mask: int) -> None:
+    """One row's share of Re(xᴴAx), for two masks so that they share each product."""
+    entry = row * (row + 1) // 2
+    for early in range(0, FRAMES, 2):
+        late = early + 1
+        a, b = real(triangle[entry + row, mask]), real(triangle[entry + row, mask + 1])
+        p, q = squared_magnitude(x[row, early]), squared_magnitude(x[row, late])
+        ap, aq, bp, bq = a * p, a * q, b * p, b * q
+        for column in range(row):
+            c, d = triangle[entry + column, mask], triangle[entry + column, mask + 1]
+            r, s = x[row, early] * conj(x[column, early]), x[row, late] * conj(x[column, late])
+            ap, aq = ap + real_dot(c, r), aq + real_dot(c, s)
+            bp, bq = bp + real_dot(d, r), bq + real_dot(d, s)
+        forms[mask, early] += ap
+        forms[mask, late] += aq
+        forms[mask + 1, early] += bp
+        forms[mask + 1, late] += bq
 
 
 @Loop
@@ -56,62 +57,77 @@ def quadratic_forms(
 ) -> None:
     channels, speakers = signal.shape[1], matrices[0].shape[1]
     masks = len(matrices) * speakers
-    widest = widest_band(signal, stop - start, (channels + masks) * FRAMES + masks * channels**2)
-    x = scratch(signal, (widest, channels, FRAMES))
-    squares = scratch(signal, (widest, masks + masks % 2, channels, channels))
-    result = scratch(forms[0], (widest, masks + masks % 2, FRAMES))
+    even_masks, entries = masks + masks % 2, channels * (channels + 1) // 2
+    widest = widest_band(signal, even_masks * entries)
+    x, result = scratch(signal, (channels, FRAMES)), scratch(forms[0], (even_masks, FRAMES))
+    triangles = scratch(signal, (widest, entries, even_masks))
+    constants = scratch(result, (widest, even_masks))
     while start < stop:
-        band = item, first, groups = next_band(signal, start, stop, widest)
+        item, first, groups = next_band(signal, start, stop, widest)
         start += groups
-        _load_matrices(squares, matrices, band)
+        for group in range(groups):
+            freq = first_bin(signal, first + group)
+            for mask in range(masks):
+                which, speaker = divmod(mask, speakers)
+                _fold(triangles[group], mask, matrices[which], item, speaker, freq)
+                constants[group, mask] = read(offsets[which], (item, speaker, freq))
         for begin in range(0, lengths[item], FRAMES):
             frames = min(FRAMES, lengths[item] - begin)
-            load_tile(x, (signal,), band, (begin, frames))
             for group in range(groups):
-                for mask in range(masks):
-                    index = (item, mask % speakers, first + group * WIDTH)
-                    offset = read(offsets[mask // speakers], index)
-                    for frame in range(frames):
-                        result[group, mask, frame] = offset
-                _quadratic_forms(squares[group], x[group], frames, result[group])
-            store_tile(result, forms, band, (begin, frames))
+                place = item, begin, frames, first_bin(signal, first + group)
+                for mask in range(even_masks):
+                    for frame in range(FRAMES):
+                        result[mask, frame] = constants[group, mask]
+                for row in range(channels):
+                    load_row(x, row, signal, row, place)
+                    for mask in range(0, masks, 2):
+                        _add_row(triangles[group], x, row, result, mask)
+                store_rows(result, forms, place)
         for array in forms:
-            clear_padding(array, band, lengths[item])
+            clear_padding(array, item, first, groups, lengths[item])
 
 
-@helper
-def _blend(matrices: Any, w: Any, x: Any, frames: int, y: Any) -> None:
-    for row in range(x.shape[0]):
-        for frame in range(frames):
-            y[row, frame] = zero(y)
-        for column in range(x.shape[0]):
-            for mask in range(0, matrices.shape[0], 2):
-                a, b = matrices[mask, row, column], matrices[mask + 1, row, column]
-                for frame in range(frames):
-                    entry = a * w[mask, frame] + b * w[mask + 1, frame]
-                    y[row, frame] += entry * x[column, frame]
+@inlined
+def _blend_row(filters: Any, w: Any, x: Any, y: Any) -> None:
+    """``filters`` is ``(column, mask)``: one row of every matrix."""
+    for frame in range(FRAMES):
+        total = zero(y)
+        for mask in range(0, filters.shape[1], 2):
+            for column in range(x.shape[0]):
+                entry = filters[column, mask] * w[mask, frame]
+                total += (entry + filters[column, mask + 1] * w[mask + 1, frame]) * x[column, frame]
+        y[0, frame] = total
 
 
 @Loop
 def blended_filter(
     start: int, stop: int, signal: Any, matrices: Any, weights: Any, lengths: Any, output: Any
 ) -> None:
-    channels, masks = signal.shape[1], len(matrices) * matrices[0].shape[1]
-    lanes_per_group = (2 * channels + masks) * FRAMES + masks * channels**2
-    widest = widest_band(signal, stop - start, lanes_per_group)
-    x = scratch(signal, (widest, channels, FRAMES))
-    w = scratch(weights[0], (widest, masks + masks % 2, FRAMES))
-    filters = scratch(signal, (widest, masks + masks % 2, channels, channels))
-    y = scratch(signal, (widest, channels, FRAMES))
+    channels, speakers = signal.shape[1], matrices[0].shape[1]
+    masks = len(matrices) * speakers
+    even_masks = masks + masks % 2
+    widest = widest_band(signal, (even_masks * channels + 2 * FRAMES) * channels)
+    x, y = scratch(signal, (channels, FRAMES)), scratch(signal, (1, FRAMES))
+    w = scratch(weights[0], (even_masks, FRAMES))
+    filters = scratch(signal, (widest, channels, channels, even_masks))
     while start < stop:
-        band = item, _, groups = next_band(signal, start, stop, widest)
+        item, first, groups = next_band(signal, start, stop, widest)
         start += groups
-        _load_matrices(filters, matrices, band)
+        for group in range(groups):
+            freq = first_bin(signal, first + group)
+            for mask in range(masks):
+                which, speaker = divmod(mask, speakers)
+                for row in range(channels):
+                    for column in range(channels):
+                        index = item, speaker, row, column, freq
+                        filters[group, row, column, mask] = read(matrices[which], index)
         for begin in range(0, lengths[item], FRAMES):
             frames = min(FRAMES, lengths[item] - begin)
-            load_tile(x, (signal,), band, (begin, frames))
-            load_tile(w, weights, band, (begin, frames))
             for group in range(groups):
-                _blend(filters[group], w[group], x[group], frames, y[group])
-            store_tile(y, (output,), band, (begin, frames))
-        clear_padding(output, band, lengths[item])
+                place = item, begin, frames, first_bin(signal, first + group)
+                load_rows(x, (signal,), place)
+                load_rows(w, weights, place)
+                for row in range(channels):
+                    _blend_row(filters[group, row], w, x, y)
+                    store_row(y, 0, output, row, place)
+        clear_padding(output, item, first, groups, lengths[item])

@@ -11,7 +11,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import (
     intrinsic,
     lower_builtin,
@@ -20,7 +21,9 @@ from numba.extending import (
     type_callable,
 )
 
-WIDTH = 8
+_FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else get_host_cpu_features()
+#: One register of float32. Numba's cache is keyed by the same features.
+WIDTH = 16 if "+avx512f" in _FEATURES else 8
 
 # Allows fused multiply-adds, but no reordering and no assumptions about NaN.
 _FUSE = ("contract",)

@@ -7,14 +7,26 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.extending import register_jitable
+from numba.extending import intrinsic, register_jitable
 
 from torch_rtf.kernels.cpu.threads import share_out
 
-#: A function that loops call. Division follows IEEE rules instead of raising.
-helper = register_jitable(error_model="numpy")
+#: A function that loops call. Division follows IEEE rules instead of raising. It only borrows its
+#: arrays, so it does without reference counting, whose atomic updates would stall the pipeline.
+helper = register_jitable(error_model="numpy", _nrt=False, forceinline=False)
 #: A helper for the body of a hot loop.
-inlined = register_jitable(error_model="numpy", forceinline=True)
+inlined = register_jitable(error_model="numpy", _nrt=False, forceinline=True)
+
+
+@intrinsic
+def stay_out_of_line(context: Any) -> Any:
+    """Keeps the calling helper a function. Inlined, each address in it becomes a loop counter."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.function.attributes.add("noinline")
+        return context.get_dummy_value()
+
+    return numba.types.none(), lower
 
 
 @cache

@@ -142,3 +142,29 @@ def write(context: Any, array: Any, index: Any, value: Any, is_dense: Any = Fals
 
     index = types.UniTuple(types.intp, array.ndim)
     return types.none(array, index, Lanes(array.dtype), types.boolean), lower
+
+
+@intrinsic
+def prefetch(context: Any, array: Any, index: Any, is_dense: Any = False) -> Any:
+    """Start moving what ``read`` would into the cache. The index may be out of bounds."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = _Location(context, builder, array, *values)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading_into_second_level = [cgutils.int32_t(each) for each in (0, 2, 1)]
+
+        def request(step: Any, count: int) -> None:
+            for position in map(cgutils.intp_t, range(count)):
+                address = builder.gep(place.start, [builder.mul(position, step)])
+                builder.call(function, [address, *for_reading_into_second_level])
+
+        with builder.if_else(place.is_dense) as (dense, strided):
+            with dense:
+                lines = -(-WIDTH * array.dtype.bitwidth // 8 // _CACHE_LINE)
+                request(cgutils.intp_t(_CACHE_LINE), lines)
+            with strided:
+                request(place.stride, WIDTH)
+        return context.get_dummy_value()
+
+    return types.none(array, types.UniTuple(types.intp, array.ndim), types.boolean), lower

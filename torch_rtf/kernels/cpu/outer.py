@@ -2,51 +2,48 @@
 
 from typing import Any
 
-from torch_rtf.kernels.cpu.lanes import WIDTH, conj, squared_magnitude
-from torch_rtf.kernels.cpu.launch import Loop, helper
+from torch_rtf.kernels.cpu.blocks import (
+    FRAMES,
+    first_bin,
+    load_row,
+    load_rows,
+    next_band,
+    widest_band,
+)
+from torch_rtf.kernels.cpu.lanes import conj, squared_magnitude
+from torch_rtf.kernels.cpu.launch import Loop, helper, inlined
 from torch_rtf.kernels.cpu.memory import scratch, write, zero
-from torch_rtf.kernels.cpu.tiles import FRAMES, load_tile, next_band, widest_band
+
+
+@inlined
+def _add_row(x: Any, row: int, w: Any, mask: int, triangle: Any) -> None:
+    """One row of the lower triangle, for two masks so that they share each product."""
+    entry = row * (row + 1) // 2
+    for column in range(row):
+        first = second = zero(x)
+        for frame in range(FRAMES):
+            product = x[row, frame] * conj(x[column, frame])
+            first += product * w[mask, frame]
+            second += product * w[mask + 1, frame]
+        triangle[entry + column, mask] += first
+        triangle[entry + column, mask + 1] += second
+    first_power = second_power = zero(w)
+    for frame in range(FRAMES):
+        power = squared_magnitude(x[row, frame])
+        first_power += power * w[mask, frame]
+        second_power += power * w[mask + 1, frame]
+    triangle[entry + row, mask] += first_power
+    triangle[entry + row, mask + 1] += second_power
 
 
 @helper
-def _add_outer_products(x: Any, w: Any, frames: int, sums: Any, totals: Any) -> None:
-    """Lower triangles, two masks at a time so that they share each product."""
-    for mask in range(0, w.shape[0], 2):
-        first_total = second_total = zero(w)
-        for frame in range(frames):
-            first_total += w[mask, frame]
-            second_total += w[mask + 1, frame]
-        totals[mask] += first_total
-        totals[mask + 1] += second_total
-        entry = 0
-        for row in range(x.shape[0]):
-            for column in range(row):
-                first = second = zero(x)
-                for frame in range(frames):
-                    product = x[row, frame] * conj(x[column, frame])
-                    first += product * w[mask, frame]
-                    second += product * w[mask + 1, frame]
-                sums[mask, entry] += first
-                sums[mask + 1, entry] += second
-                entry += 1
-            first_power = second_power = zero(w)
-            for frame in range(frames):
-                power = squared_magnitude(x[row, frame])
-                first_power += power * w[mask, frame]
-                second_power += power * w[mask + 1, frame]
-            sums[mask, entry] += first_power
-            sums[mask + 1, entry] += second_power
-            entry += 1
-
-
-@helper
-def _flush_triangle(triangle: Any, matrices: Any, item: int, mask: int, freq: int) -> None:
+def _flush(triangle: Any, mask: int, matrices: Any, item: int, speaker: int, freq: int) -> None:
     entry = 0
     for row in range(matrices.shape[2]):
         for column in range(row + 1):
-            write(matrices, (item, mask, column, row, freq), conj(triangle[entry]))
-            write(matrices, (item, mask, row, column, freq), triangle[entry])
-            triangle[entry] = zero(triangle)
+            write(matrices, (item, speaker, column, row, freq), conj(triangle[entry, mask]))
+            write(matrices, (item, speaker, row, column, freq), triangle[entry, mask])
+            triangle[entry, mask] = zero(triangle)
             entry += 1
 
 
@@ -57,26 +54,31 @@ def outer_sums(
     channels, speakers = signal.shape[1], weights[0].shape[1]
     masks = len(weights) * speakers
     even_masks, entries = masks + masks % 2, channels * (channels + 1) // 2
-    widest = widest_band(signal, stop - start, (channels + masks) * FRAMES + even_masks * entries)
-    x = scratch(signal, (widest, channels, FRAMES))
-    w = scratch(weights[0], (widest, even_masks, FRAMES))
-    triangles = scratch(signal, (widest, even_masks, entries))
-    weight_sums = scratch(w, (widest, even_masks))
+    widest = widest_band(signal, even_masks * entries)
+    x, w = scratch(signal, (channels, FRAMES)), scratch(weights[0], (even_masks, FRAMES))
+    triangles = scratch(signal, (widest, entries, even_masks))
+    weight_sums = scratch(w, (widest, masks))
     while start < stop:
-        band = item, first, groups = next_band(signal, start, stop, widest)
+        item, first, groups = next_band(signal, start, stop, widest)
         start += groups
         for begin in range(0, lengths[item], FRAMES):
             frames = min(FRAMES, lengths[item] - begin)
-            load_tile(x, (signal,), band, (begin, frames))
-            load_tile(w, weights, band, (begin, frames))
             for group in range(groups):
-                _add_outer_products(
-                    x[group], w[group], frames, triangles[group], weight_sums[group]
-                )
-        for mask in range(masks):
-            which, speaker = divmod(mask, speakers)
-            for group in range(groups):
-                freq = first + group * WIDTH
-                _flush_triangle(triangles[group, mask], sums[which], item, speaker, freq)
+                place = item, begin, frames, first_bin(signal, first + group)
+                load_rows(w, weights, place)
+                for mask in range(masks):
+                    total = zero(w)
+                    for frame in range(FRAMES):
+                        total += w[mask, frame]
+                    weight_sums[group, mask] += total
+                for row in range(channels):
+                    load_row(x, row, signal, row, place)
+                    for mask in range(0, masks, 2):
+                        _add_row(x, row, w, mask, triangles[group])
+        for group in range(groups):
+            freq = first_bin(signal, first + group)
+            for mask in range(masks):
+                which, speaker = divmod(mask, speakers)
+                _flush(triangles[group], mask, sums[which], item, speaker, freq)
                 write(totals[which], (item, speaker, freq), weight_sums[group, mask])
                 weight_sums[group, mask] = zero(w)

@@ -19,7 +19,7 @@ _openmp_parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None
 _this_thread = threading.local()
 
 # In multiply-adds: the least work that repays a second thread, and a second trip through the GIL.
-_WORK_PER_THREAD = 250_000
+_WORK_PER_THREAD = 600_000
 _WORK_PER_SHARE = 20_000_000
 # Several shares each, so that a thread that starts late or is preempted does not hold up the rest.
 _SHARES_PER_THREAD = 4
