@@ -7,14 +7,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+#: Limits well above real use, past which input is refused before any work is done.
+MOST_CHANNELS = 256
+SAMPLE_RATES = (1_000, 384_000)
+
 _MATRICES = ("freq", "channel", "channel")
 _VECTORS = ("freq", "channel")
+_SAMPLES = (("sample",), "floating-point")
 _MASK = ("freq", "time")
 _COMPLEX = "complex64 or complex128"
 
 #: Every tensor argument's name, with its axes after the batch axes and the numbers it holds.
 GLOSSARY: dict[str, tuple[tuple[str, ...], str]] = {
-    "waveform": (("sample",), "floating-point"),
+    "waveform": _SAMPLES,
+    "estimate": _SAMPLES,
+    "reference": _SAMPLES,
+    "speech": _SAMPLES,
+    "noise": _SAMPLES,
     "specgram": (("channel", "freq", "time"), _COMPLEX),
     "mask": (_MASK, "real"),
     "mask_s": (_MASK, "real"),
@@ -99,22 +108,41 @@ def batch_shape(*, optional: tuple[str, ...] = ("lengths",), **arguments: Any) -
     return batch
 
 
-def check_integer(name: str, value: object, minimum: int) -> int:
-    """A plain ``int`` of at least ``minimum``."""
+def _check_range(name: str, value: float, minimum: float, maximum: float) -> None:
+    if not (minimum <= value <= maximum and abs(value) < math.inf):
+        limits = (
+            f"at least {minimum:g}" if maximum == math.inf else f"from {minimum:g} to {maximum:g}"
+        )
+        raise ValueError(f"{name} must be {limits}, not {value:g}.")
+
+
+def check_integer(name: str, value: object, minimum: int, maximum: float = math.inf) -> int:
+    """A plain ``int`` within limits."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}.")
-    if int(value) < minimum:
-        raise ValueError(f"{name} must be at least {minimum}, not {value}.")
+    _check_range(name, int(value), minimum, maximum)
     return int(value)
 
 
-def check_number(name: str, value: object, minimum: float) -> float:
-    """A plain, finite ``float`` of at least ``minimum``."""
+def check_number(name: str, value: object, minimum: float, maximum: float = math.inf) -> float:
+    """A plain, finite ``float`` within limits."""
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, not {value!r}.")
-    if not minimum <= float(value) < math.inf:
-        raise ValueError(f"{name} must be finite and at least {minimum:g}, not {value}.")
+    _check_range(name, float(value), minimum, maximum)
     return float(value)
+
+
+def check_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be true or false, not {value!r}.")
+    return value
+
+
+def check_sample_rate(sample_rate: object) -> int:
+    """A whole number of hertz."""
+    if isinstance(sample_rate, float) and sample_rate.is_integer():
+        sample_rate = int(sample_rate)
+    return check_integer("The sample rate", sample_rate, *SAMPLE_RATES)
 
 
 def check_reference(reference_channel: object, channels: int) -> int:

@@ -1,0 +1,6 @@
+"""Batched scores of enhanced speech, on any device."""
+
+from torch_rtf.metrics.intelligibility import stoi
+from torch_rtf.metrics.ratios import si_sdr, snr
+
+__all__ = ["si_sdr", "snr", "stoi"]

@@ -11,12 +11,12 @@ from typing import Any
 
 from torch_rtf.kernels.cpu.lanes import WIDTH
 from torch_rtf.kernels.cpu.launch import helper, inlined, stay_out_of_line
-from torch_rtf.kernels.cpu.memory import prefetch, read, write, zero
+from torch_rtf.kernels.cpu.memory import RUN, prefetch, read, read_runs, write, write_runs, zero
 
 Place = tuple[int, int, int, int]
 
 #: A constant, so that loops over a block's frames unroll.
-FRAMES = 8
+FRAMES = RUN
 # Memory is fastest in long runs. With frequency innermost those are whole frames, so bands are as
 # wide as the second-level cache allows. With time innermost one group has them.
 _BAND_BYTES = 512 << 10
@@ -60,8 +60,12 @@ def load_row(block: Any, into: int, array: Any, row: int, place: Place) -> None:
         for frame in range(FRAMES):
             prefetch(array, (item, row, begin + FRAMES + frame, freq), True)
             block[into, frame] = read(array, (item, row, begin + frame, freq), True)
-    else:
+    elif frames == FRAMES and array.strides[2] == array.itemsize:
         prefetch(array, (item, row, begin + 3 * FRAMES, freq))
+        runs = read_runs(array, (item, row, begin, freq))
+        for frame in range(FRAMES):
+            block[into, frame] = runs[frame]
+    else:
         for frame in range(frames):
             block[into, frame] = read(array, (item, row, begin + frame, freq))
         for frame in range(frames, FRAMES):
@@ -76,8 +80,10 @@ def store_row(block: Any, out_of: int, array: Any, row: int, place: Place) -> No
         for frame in range(FRAMES):
             prefetch(array, (item, row, begin + FRAMES + frame, freq), True)
             write(array, (item, row, begin + frame, freq), block[out_of, frame], True)
-    else:
+    elif frames == FRAMES and array.strides[2] == array.itemsize:
         prefetch(array, (item, row, begin + 3 * FRAMES, freq))
+        write_runs(array, (item, row, begin, freq), block[out_of])
+    else:
         for frame in range(frames):
             write(array, (item, row, begin + frame, freq), block[out_of, frame])
 

@@ -4,6 +4,7 @@ Lanes run along an array's last axis. Those past its end repeat its last entry: 
 same result and write it to the same place, so no loop needs a separate tail.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -14,6 +15,8 @@ from numba.np.arrayobj import populate_array
 
 from torch_rtf.kernels.cpu.lanes import WIDTH, Lanes, split
 
+#: Neighbouring elements that ``read_runs`` and ``write_runs`` move for each lane.
+RUN = 8
 _CACHE_LINE = 64
 
 
@@ -92,9 +95,46 @@ class _Location:
         address = builder.gep(self.start, [builder.mul(position, self.stride)])
         return builder.bitcast(address, self.element.as_pointer())
 
+    def runs(self, row: int) -> list[Any]:
+        """Where the runs of lanes ``row`` and ``row + RUN`` begin."""
+        kind = ir.VectorType(self.number, RUN * self.parts).as_pointer()
+        return [self.builder.bitcast(self.lane(lane), kind) for lane in range(row, WIDTH, RUN)]
 
-def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(cgutils.int32_t, len(order))(order))
+
+def _shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
+    mask = ir.VectorType(cgutils.int32_t, len(order))(list(order))
+    return builder.shuffle_vector(first, second, mask)
+
+
+def _to_lanes(builder: Any, numbers: Any) -> Any:
+    count = numbers.type.count
+    orders = (range(part, count, count // WIDTH) for part in range(count // WIDTH))
+    return cgutils.pack_array(builder, [_shuffle(builder, numbers, numbers, o) for o in orders])
+
+
+def _interleave(builder: Any, lanes: Any) -> Any:
+    parts = split(builder, lanes)
+    order = [part * WIDTH + lane for lane in range(WIDTH) for part in range(len(parts))]
+    return _shuffle(builder, parts[0], parts[-1], order)
+
+
+def _transpose(builder: Any, rows: list[Any]) -> list[Any]:
+    """Transposes each square of ``RUN`` elements in ``RUN`` vectors, by perfect shuffles."""
+    count, half = rows[0].type.count, RUN // 2
+    parts = count // WIDTH
+    orders = [
+        [
+            source + (square + start + step) * parts + part
+            for square in range(0, WIDTH, RUN)
+            for step in range(half)
+            for source in (0, count)
+            for part in range(parts)
+        ]
+        for start in (0, half)
+    ]
+    for _ in range(RUN.bit_length() - 1):
+        rows = [_shuffle(builder, rows[i], rows[i + half], o) for i in range(half) for o in orders]
+    return rows
 
 
 @intrinsic
@@ -113,10 +153,7 @@ def read(context: Any, array: Any, index: Any, is_dense: Any = False) -> Any:
                     element = builder.load(place.lane(lane), align=1)
                     elements = builder.insert_element(elements, element, cgutils.int32_t(lane))
                 builder.store(builder.bitcast(elements, place.numbers), slot)
-        numbers = builder.load(slot)
-        orders = (range(part, WIDTH * place.parts, place.parts) for part in range(place.parts))
-        parts = [_shuffle(builder, numbers, numbers, list(order)) for order in orders]
-        return cgutils.pack_array(builder, parts)
+        return _to_lanes(builder, builder.load(slot))
 
     return Lanes(array.dtype)(array, types.UniTuple(types.intp, array.ndim), types.boolean), lower
 
@@ -127,9 +164,7 @@ def write(context: Any, array: Any, index: Any, value: Any, is_dense: Any = Fals
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         place = _Location(context, builder, array, values[0], values[1], values[3])
-        parts = split(builder, values[2])
-        order = [part * WIDTH + lane for lane in range(WIDTH) for part in range(place.parts)]
-        numbers = _shuffle(builder, parts[0], parts[-1], order)
+        numbers = _interleave(builder, values[2])
         with builder.if_else(place.is_dense) as (dense, strided):
             with dense:
                 builder.store(numbers, place.whole(), align=1)
@@ -142,6 +177,40 @@ def write(context: Any, array: Any, index: Any, value: Any, is_dense: Any = Fals
 
     index = types.UniTuple(types.intp, array.ndim)
     return types.none(array, index, Lanes(array.dtype), types.boolean), lower
+
+
+@intrinsic
+def read_runs(context: Any, array: Any, index: Any) -> Any:
+    """``RUN`` reads at once, for an array whose neighbours in memory lie along another axis."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = _Location(context, builder, array, values[0], values[1], cgutils.false_bit)
+        loaded = [[builder.load(run, align=1) for run in place.runs(row)] for row in range(RUN)]
+        rows = [_shuffle(builder, r[0], r[-1], range(place.numbers.count)) for r in loaded]
+        steps = [_to_lanes(builder, each) for each in _transpose(builder, rows)]
+        return context.make_tuple(builder, signature.return_type, steps)
+
+    index = types.UniTuple(types.intp, array.ndim)
+    return types.UniTuple(Lanes(array.dtype), RUN)(array, index), lower
+
+
+@intrinsic
+def write_runs(context: Any, array: Any, index: Any, steps: Any) -> Any:
+    """The reverse of ``read_runs``, from a scratch array ``(RUN,)``."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = _Location(context, builder, array, values[0], values[1], cgutils.false_bit)
+        data = context.make_array(steps)(context, builder, values[2]).data
+        lanes = [builder.load(builder.gep(data, [cgutils.intp_t(step)])) for step in range(RUN)]
+        rows = _transpose(builder, [_interleave(builder, each) for each in lanes])
+        size = RUN * place.parts
+        for row, numbers in enumerate(rows):
+            for piece, run in enumerate(place.runs(row)):
+                order = range(piece * size, (piece + 1) * size)
+                builder.store(_shuffle(builder, numbers, numbers, order), run, align=1)
+        return context.get_dummy_value()
+
+    return types.none(array, types.UniTuple(types.intp, array.ndim), steps), lower
 
 
 @intrinsic

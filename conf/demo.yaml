@@ -1,0 +1,4 @@
+defaults: [enhancer, device, _self_]
+snr: 0.0                 # dB at the first microphone
+t60: 0.3                 # reverberation time in seconds
+seed: 0

@@ -1,0 +1,175 @@
+"""From an array recording to enhanced speech."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from torch_rtf import kernels
+from torch_rtf.checks import (
+    MOST_CHANNELS,
+    check_integer,
+    check_number,
+    check_reference,
+    check_sample_rate,
+    check_tensor,
+)
+from torch_rtf.pipelines import tracking
+from torch_rtf.pipelines.filters import Filters
+from torch_rtf.pipelines.noise import Intervals, frames_within
+from torch_rtf.pipelines.recording import InMemory, Recording
+from torch_rtf.pipelines.sections import HOPS_PER_FRAME, Grid, Section
+from torch_rtf.pipelines.statistics import covariance_over, found_noise
+from torch_rtf.pipelines.survey import Survey, survey
+
+_FRAME_SECONDS = 0.128
+# Items are enhanced in groups of about this many samples: on the CPU, what the cache holds.
+_GROUP_SAMPLES = {"cpu": 1 << 19}
+
+
+def default_n_fft(sample_rate: int, seconds: float = _FRAME_SECONDS) -> int:
+    """The nearest size of the form 2ⁿ or 3 · 2ⁿ."""
+    sizes = [base << power for base in (16, 24) for power in range(13)]
+    return min(sizes, key=lambda size: abs(math.log(size / (seconds * sample_rate))))
+
+
+def check_channels(channels: int) -> None:
+    if channels < 2:
+        raise ValueError(
+            f"Beamforming needs at least 2 channels, but the recording has {channels}."
+        )
+    if channels > MOST_CHANNELS:
+        raise ValueError(
+            f"The recording has {channels} channels, but the limit is {MOST_CHANNELS}. "
+            "A waveform is (..., channel, sample): transpose it if its samples come first."
+        )
+
+
+class Enhancer(nn.Module):
+    """Noise covariance, GEVD and MVDR, from waveform to waveform.
+
+    Args:
+        sample_rate: In Hz.
+        reference_channel: The microphone whose speech is estimated. ``"auto"`` takes, for each
+            recording, the one with the best signal-to-noise ratio.
+        window: Seconds of speech statistics behind each filter, so that the talker may move.
+            ``None`` gives one filter for the whole recording.
+        n_fft: Samples in a frame, a multiple of 4. The default is about 128 ms.
+    """
+
+    def __init__(
+        self,
+        sample_rate: int,
+        *,
+        reference_channel: int | Literal["auto"] = "auto",
+        window: float | None = 2.0,
+        n_fft: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.sample_rate = check_sample_rate(sample_rate)
+        if reference_channel != "auto":
+            reference_channel = check_integer(
+                'reference_channel, unless "auto",', reference_channel, 0
+            )
+        self.reference_channel = reference_channel
+        self.window = None if window is None else check_number("window", window, 0.25, 60)
+        if n_fft is None:
+            n_fft = default_n_fft(self.sample_rate)
+        self.n_fft = check_integer("n_fft", n_fft, 16, 1 << 16)
+        if self.n_fft % HOPS_PER_FRAME:
+            raise ValueError(f"n_fft must be a multiple of {HOPS_PER_FRAME}, not {n_fft}.")
+
+    def forward(self, waveform: Tensor, *, noise: Intervals | None = None) -> Tensor:
+        """Enhance ``(..., channel, sample)`` to ``(..., sample)``, aligned with it.
+
+        Args:
+            waveform: NaN or infinity is an error. In a batch that also has good items, it is a
+                warning, and the bad items come out as NaN.
+            noise: ``(start, end)`` in seconds, or a list of those, where every item holds noise
+                alone. By default the noise is found from the recording.
+        """
+        items = self._items(waveform)
+        channels, samples = items.shape[1:]
+        size = max(1, _GROUP_SAMPLES.get(items.device.type, 1 << 26) // (channels * samples))
+        outputs, broken, spans = [], 0, self._spans(noise, samples)
+        for group in items.split(size) if len(items) else ():
+            found = survey(InMemory(group), self.sample_rate)
+            is_broken = ~(found.level + group[..., -self.sample_rate :].sum((1, 2))).isfinite()
+            if count := int(is_broken.sum()):
+                group = group.masked_fill(is_broken[:, None, None], 0)
+                found = survey(InMemory(group), self.sample_rate)
+            output = torch.cat(list(self._enhance(InMemory(group), found, spans)), -1)
+            outputs.append(output.masked_fill(is_broken[:, None], torch.nan) if count else output)
+            broken += count
+        if broken and broken == len(items):
+            raise ValueError("waveform holds NaN or infinite samples. Repair or cut them first.")
+        if broken:
+            message = f"{broken} of {len(items)} items hold NaN or infinite samples and give NaN."
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+        output = torch.cat(outputs) if outputs else items[:, 0]
+        return output.reshape(*waveform.shape[:-2], samples).to(waveform.dtype)
+
+    def reference_of(self, waveform: Tensor) -> Tensor:
+        """``(...)``, the channel whose speech :meth:`forward` estimates."""
+        found = survey(InMemory(self._items(waveform)), self.sample_rate)
+        return self._reference(found).reshape(waveform.shape[:-2])
+
+    def stream(
+        self, recording: Recording, *, noise: Intervals | None = None
+    ) -> tuple[Tensor, Iterator[Tensor]]:
+        """The references, and :meth:`forward`'s output a stretch at a time, in bounded memory."""
+        spans = self._spans(noise, recording.samples)
+        found = survey(recording, self.sample_rate)
+        check_channels(found.quality.shape[-1])
+        return self._reference(found), self._enhance(recording, found, spans)
+
+    def _items(self, waveform: Tensor) -> Tensor:
+        check_tensor("waveform", waveform, ("channel", "sample"))
+        check_channels(waveform.shape[-2])
+        if not waveform.shape[-1]:
+            raise ValueError(f"waveform has no samples: its shape is {tuple(waveform.shape)}.")
+        dtype = torch.promote_types(waveform.dtype, torch.float32)
+        return waveform.reshape(-1, *waveform.shape[-2:]).to(dtype)
+
+    def _spans(self, noise: Intervals | None, samples: int) -> list[range] | None:
+        return (
+            None if noise is None else frames_within(noise, samples, self.sample_rate, self.n_fft)
+        )
+
+    def _reference(self, found: Survey) -> Tensor:
+        if self.reference_channel == "auto":
+            return found.quality.argmax(-1)
+        channel = check_reference(self.reference_channel, found.quality.shape[-1])
+        return torch.full_like(found.level, channel, dtype=torch.int64)
+
+    def _enhance(
+        self, recording: Recording, found: Survey, spans: list[range] | None
+    ) -> Iterator[Tensor]:
+        hop, reference = self.n_fft // HOPS_PER_FRAME, self._reference(found)
+        cell, context = 1, 0
+        if self.window is not None:
+            cell = max(1, round(self.window * self.sample_rate / hop / (2 * tracking.REACH)))
+            context = tracking.REACH
+        grid = Grid(recording, self.sample_rate, self.n_fft, cell, context, found.level)
+        psd_n = None if spans is None else covariance_over(grid, spans)
+        if self.window is None:
+            psd_x = covariance_over(grid, [range(grid.frames)])
+            psd_n = found_noise(grid) if psd_n is None else psd_n
+            weights = Filters(psd_n[:, None], reference).design(psd_x[:, None])[:, 0]
+
+        def beam(section: Section) -> Tensor:
+            specgram = grid.specgram(section)
+            if self.window is None:
+                return kernels.beamform(specgram[..., section.core_slice], weights)
+            local = found_noise(grid, section) if psd_n is None else psd_n
+            filters = Filters(local[:, None], reference)
+            return tracking.track(specgram, filters, cell, section.core_slice, grid.speech_bins)
+
+        return grid.synthesise(map(beam, grid.sections))
+
+    def extra_repr(self) -> str:
+        names = "sample_rate", "reference_channel", "window", "n_fft"
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)

@@ -1,0 +1,58 @@
+"""The enhancer's MVDR filters, each towards its item's own reference microphone.
+
+Covariances here are ``(item, node, freq, channel, channel)``: a node is a moment with a filter of
+its own. The noise has one node.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool1d, one_hot
+
+from torch_rtf import kernels
+from torch_rtf.kernels.loading import DEFAULT_LOADING
+
+# What the beam removes is put back as far as it is this many times stronger than its noise.
+_NOISE_MARGIN = 6
+_BINS_SMOOTHED = 17
+
+
+def beam_power(weights: Tensor, psd: Tensor) -> Tensor:
+    """wᴴΦw, ``(item, node, freq)``. Either argument may have one node for all."""
+    if psd.shape[1] == 1:
+        as_frames, matrices = weights.transpose(1, 3), psd[:, 0]
+    else:
+        as_frames, matrices = weights.expand(psd.shape[:-1]).mT.unsqueeze(-1), psd
+    offsets = matrices.real.new_zeros(matrices.shape[:-2])
+    (power,) = kernels.quadratic_forms(as_frames, [matrices], [offsets])
+    return power.mT if psd.shape[1] == 1 else power[..., 0]
+
+
+class Filters:
+    """Designs filters against one noise covariance. ``reference`` is ``(item,)``."""
+
+    def __init__(self, psd_n: Tensor, reference: Tensor) -> None:
+        self.psd_n = psd_n
+        self._unit = one_hot(reference, psd_n.shape[-1]).to(psd_n.dtype)[:, None, None]
+
+    def beams(self, psd_x: Tensor, bins: slice = slice(None)) -> tuple[Tensor, Tensor]:
+        """``(item, node, freq, channel)`` weights, and the power that they remove."""
+        psd_n = self.psd_n[:, :, bins].expand_as(psd_x)
+        pair = kernels.principal_eigenpair(psd_x, psd_n, DEFAULT_LOADING)
+        pivot = (pair.dual * self._unit).sum(-1, keepdim=True)
+        weights = torch.where(pair.value[..., None] == 0, self._unit, pair.vector * pivot.conj())
+        return weights, beam_power(self._unit - weights, psd_x)
+
+    def spare_clean_speech(self, weights: Tensor, removed: Tensor) -> Tensor:
+        """Lean towards the reference microphone in bins where the beam removes mostly speech.
+
+        Where there is next to no noise, its covariance holds the talker's own reverberation, and
+        MVDR would cancel that. The blend still passes the RTF undistorted.
+        """
+        difference = self._unit - weights
+        powers = torch.stack([beam_power(difference, self.psd_n).sum(1), removed.sum(1)], 1)
+        noise, total = avg_pool1d(powers, _BINS_SMOOTHED, 1, _BINS_SMOOTHED // 2).unbind(1)
+        share = (1 - _NOISE_MARGIN * noise / total.masked_fill(total <= 0, 1)).clamp(0, 1)
+        return weights + difference * share[:, None, :, None]
+
+    def design(self, psd_x: Tensor) -> Tensor:
+        return self.spare_clean_speech(*self.beams(psd_x))

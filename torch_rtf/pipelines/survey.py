@@ -1,0 +1,53 @@
+"""A first, cheap pass over a recording: its level, and the microphone that hears the talker best."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_rtf.pipelines.recording import Recording
+
+_FRAME_SECONDS = 0.032
+_FRAMES_PER_READ = 1024
+_SHARE_OF_FRAMES = 0.25
+# Range past this says nothing more about a microphone, and one that drops out has plenty.
+_WIDEST_RANGE_DB = 40
+# A microphone further below the median one is covered or dead, however clean it looks.
+_LEVEL_TOLERANCE_DB = 15
+
+
+class Survey(NamedTuple):
+    level: Tensor  #: ``(item,)``, the largest RMS of any frame
+    quality: Tensor  #: ``(item, channel)``, about the SNR in dB; -inf for a silent microphone
+
+
+def _frame_levels(recording: Recording, frame: int) -> Tensor:
+    """``(item, channel, frame)`` standard deviations."""
+    step, levels = frame * _FRAMES_PER_READ, []
+    for start in range(0, recording.samples - frame + 1, step):
+        frames = recording.read(start, min(start + step, recording.samples)).unfold(
+            -1, frame, frame
+        )
+        centred = frames.detach() - frames.detach().mean(-1, keepdim=True)
+        levels.append(torch.linalg.vector_norm(centred, dim=-1))
+    return torch.cat(levels, -1).double() / frame**0.5
+
+
+def survey(recording: Recording, sample_rate: int) -> Survey:
+    """Compares each microphone's level in the array's loudest and quietest frames."""
+    levels = _frame_levels(recording, min(round(_FRAME_SECONDS * sample_rate), recording.samples))
+    power = levels.square()
+    share = power / power.mean(-1, keepdim=True)
+    order = share.nan_to_num().mean(-2, keepdim=True).argsort(-1).expand_as(power)
+    count = max(1, int(_SHARE_OF_FRAMES * power.shape[-1]))
+    # The median shuns a microphone that is live for only part of the talk.
+    loud = 10 * power.gather(-1, order[..., -count:]).median(-1).values.log10()
+    quiet = 10 * power.gather(-1, order[..., :count]).mean(-1).log10()
+    typical = loud.masked_fill(loud.isinf(), torch.nan).nanquantile(
+        0.5, -1, True, interpolation="higher"
+    )
+    shortfall = (typical - loud - _LEVEL_TOLERANCE_DB).clamp(min=0)
+    quality = (loud - quiet).clamp(max=_WIDEST_RANGE_DB) - shortfall
+    # Mostly digital silence leaves only the overall level to go by.
+    quality = quality.where(loud.isfinite(), power.sum(-1).log10() - 1000)
+    return Survey(levels.amax((-2, -1)), quality)

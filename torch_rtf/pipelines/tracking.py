@@ -1,0 +1,89 @@
+"""Following a talker who moves, with filters from sliding windows.
+
+A window sees less speech than the whole section, so its filter is noisier. It takes over only as
+far as it lets the talker through better, which leaves a still talker with one steady filter.
+"""
+
+import torch
+from torch import Tensor
+
+from torch_rtf import kernels
+from torch_rtf.beamforming.covariance import psd
+from torch_rtf.pipelines.filters import Filters, beam_power
+
+#: Cells on either side of a node that its window covers.
+REACH = 2
+# The whole section's share in each window. It steers through the talker's pauses.
+_LONG_TERM_WEIGHT = 0.05
+# Still talkers gain about 0.05 dB from a window's own filter, by overfitting; walking ones 1 to 3.
+_GAIN_DB = (0.2, 0.6)
+_PROBES = 48
+# Bins count as speech above this ratio of the beam's power to its noise.
+_SPEECH_RATIO = 3
+# On the CPU, the windows' covariances are made a band at a time, so that they stay in cache.
+_BAND_BYTES = {"cpu": 4 << 20}
+
+
+def _as_cells(specgram: Tensor, cell: int) -> Tensor:
+    """``(item, cell, channel, freq, frame)``"""
+    return specgram.unflatten(-1, (-1, cell)).movedim(-2, 1)
+
+
+def _window_covariances(specgram: Tensor, cell: int, nodes: range) -> Tensor:
+    """Node ``n`` lies where cell ``n`` begins."""
+    cells = torch.view_as_real(psd(_as_cells(specgram, cell)))
+    count = cells.shape[1]
+    centres = torch.arange(count, dtype=cells.dtype, device=cells.device) + 0.5
+    distances = centres - torch.arange(nodes.start, nodes.stop, device=cells.device)[:, None]
+    near = (REACH + 0.5 - distances.abs()).clamp(min=0)
+    windows = near / near.sum(-1, True) * (1 - _LONG_TERM_WEIGHT) + _LONG_TERM_WEIGHT / count
+    with torch.autocast(cells.device.type, enabled=False):
+        return torch.view_as_complex((windows @ cells.flatten(2)).unflatten(2, cells.shape[2:]))
+
+
+@torch.no_grad()
+def _movement(psd_x: Tensor, filters: Filters, steady: Tensor, bins: slice) -> Tensor:
+    """``(item, node)``, from 0 to 1: how far each window's filter should replace the steady one."""
+    local, steady = (
+        beam_power(each, psd_x) / beam_power(each, filters.psd_n[:, :, bins])
+        for each in (filters.beams(psd_x, bins)[0], steady[:, :, bins])
+    )
+    speech = (1 - _SPEECH_RATIO / local).nan_to_num(0).clamp(0, 1)
+    gains = (10 * (local / steady).log10()).nan_to_num(0, 0, 0)
+    gain = (gains * speech).sum(-1) / (speech.sum(-1) + 1)
+    return ((gain - _GAIN_DB[0]) / (_GAIN_DB[1] - _GAIN_DB[0])).clamp(0, 1)
+
+
+def _window_filters(specgram: Tensor, filters: Filters, cell: int, nodes: range) -> Tensor:
+    items, channels, bins, _ = specgram.shape
+    size = items * len(nodes) * channels**2 * specgram.element_size()
+    width = 64 * max(1, _BAND_BYTES.get(specgram.device.type, 1 << 30) // size // 64)
+    starts = range(0, bins - 1, width)
+    bands = map(slice, starts, [*starts[1:], bins])
+    parts = [filters.beams(_window_covariances(specgram[:, :, b], cell, nodes), b) for b in bands]
+    return filters.spare_clean_speech(*(torch.cat(each, 2) for each in zip(*parts, strict=True)))
+
+
+def _crossfade(specgram: Tensor, weights: Tensor, cell: int) -> Tensor:
+    """Each cell fades from the filter at its start to the one at its end."""
+    ends = torch.stack([weights[:, :-1], weights[:, 1:]], 2)
+    beams = torch.view_as_real(kernels.beamform(_as_cells(specgram, cell), ends).mT)
+    fade = (torch.arange(cell, dtype=beams.dtype, device=beams.device) + 0.5) / cell
+    beam = torch.lerp(beams[:, :, 0], beams[:, :, 1], fade[:, None, None])
+    return torch.view_as_complex(beam).flatten(1, 2).mT
+
+
+def track(specgram: Tensor, filters: Filters, cell: int, core: slice, speech_bins: range) -> Tensor:
+    """The beam over the ``core`` frames of ``(item, channel, freq, time)``, in whole cells."""
+    nodes = range(core.start // cell, core.stop // cell + 1)
+    steady, removed = filters.beams(psd(specgram).unsqueeze(1))
+    probes = slice(speech_bins.start, speech_bins.stop, max(1, len(speech_bins) // _PROBES))
+    probed = _window_covariances(specgram[:, :, probes], cell, nodes)
+    movement = _movement(probed, filters, steady, probes)
+    steady = filters.spare_clean_speech(steady, removed)
+    if not movement.any():
+        return kernels.beamform(specgram[..., core], steady[:, 0])
+    local = _window_filters(specgram, filters, cell, nodes)
+    return _crossfade(
+        specgram[..., core], steady + (local - steady) * movement[..., None, None], cell
+    )
