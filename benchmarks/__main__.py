@@ -14,6 +14,10 @@ SECTIONS = {
     "gevd": "layers.gevd",
     "memory": "layers.training_memory",
     "kernels": "primitives.primitives",
+    "enhancer": "layers.enhancer",
+    "quality": "quality.enhancement",
+    "startup": "commands.startup",
+    "long-file": "commands.long_file",
 }
 
 
@@ -38,8 +42,8 @@ def main() -> None:
         module, function = SECTIONS[section].split(".")
         try:
             getattr(import_module(f"benchmarks.{module}"), function)(device)
-        except ModuleNotFoundError as missing:
-            print(f"\nSkipped {section}: {missing.name} is not installed.")
+        except (ModuleNotFoundError, FileNotFoundError) as missing:
+            print(f"\nSkipped {section}: {missing}.")
 
 
 main()

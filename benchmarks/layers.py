@@ -18,7 +18,7 @@ from benchmarks.measure import (
     print_table,
     race,
 )
-from torch_rtf import STFT, MaskBeamformer
+from torch_rtf import STFT, Enhancer, MaskBeamformer
 from torch_rtf import functional as F
 
 RATE, N_FFT, HOP = 16_000, 512, 128
@@ -91,24 +91,27 @@ def masks_to_output(device: torch.device) -> None:
     print_table("Masks to output", ["clips", "mics", *header, "peers differ by"], rows())
 
 
+def _through_torch_stft(beamformer: peers.Beamformer, waveform: Tensor, *masks: Tensor) -> Tensor:
+    n_fft = 2 * (masks[0].shape[-2] - 1)
+    options = {"hop_length": n_fft // 4, "window": torch.hann_window(n_fft, device=waveform.device)}
+    rows = waveform.flatten(0, 1)
+    specgram = torch.stft(rows, n_fft, **options, pad_mode="constant", return_complex=True)
+    beam = beamformer(specgram.unflatten(0, waveform.shape[:2]), *masks)
+    return torch.istft(beam, n_fft, **options, length=waveform.shape[-1])
+
+
 def waveform_to_waveform(device: torch.device) -> None:
-    stft, window = STFT(N_FFT, HOP), torch.hann_window(N_FFT, device=device)
+    stft = STFT(N_FFT, HOP)
 
     def ours(layer: peers.Beamformer, waveform: Tensor, *masks: Tensor) -> Tensor:
         return stft.inverse(layer(stft(waveform), *masks), waveform.shape[-1])
-
-    def theirs(beamformer: peers.Beamformer, waveform: Tensor, *masks: Tensor) -> Tensor:
-        rows = waveform.flatten(0, 1)
-        specgram = torch.stft(rows, N_FFT, HOP, None, window, True, "constant", return_complex=True)
-        beam = beamformer(specgram.unflatten(0, waveform.shape[:2]), *masks)
-        return torch.istft(beam, N_FFT, HOP, window=window, length=waveform.shape[-1])
 
     def rows() -> Iterator[list[object]]:
         ratios: list[float] = []
         for (clips, duration), channels in product(SIZES[device.type], MICROPHONES):
             inputs = recording(clips, channels, duration, device)
             jobs = {
-                name: partial(ours if name == "ours" else theirs, each, *inputs)
+                name: partial(ours if name == "ours" else _through_torch_stft, each, *inputs)
                 for name, each in _contenders().items()
             }
             worst = _largest_difference(jobs)
@@ -117,6 +120,34 @@ def waveform_to_waveform(device: torch.device) -> None:
 
     header = ["clips", "mics", "ms", "fastest peer", "ratio", "peers differ by"]
     print_table("Waveform and masks to waveform", header, rows())
+
+
+def enhancer(device: torch.device) -> None:
+    """The peers make one filter from the interval. Ours does more, so outputs differ a little."""
+    layers = {"one filter": Enhancer(RATE, window=None), "default": Enhancer(RATE)}
+    n_fft = layers["default"].n_fft
+
+    def row(clips: int, duration: float, channels: int) -> list[object]:
+        waveform = recording(clips, channels, duration, device)[0]
+        waveform[..., :RATE] = 0.03 * torch.randn_like(waveform[..., :RATE])
+        centres = torch.arange(0, waveform.shape[-1] + 1, n_fft // 4, device=device)
+        mask_n = (centres + n_fft // 2 <= RATE).float().expand(clips, n_fft // 2 + 1, -1)
+        theirs = {
+            name: partial(_through_torch_stft, each, waveform, 1 - mask_n, mask_n)
+            for name, each in peers.installed().items()
+        }
+        beam = Enhancer(RATE, reference_channel=0)(waveform, noise=(0, 1))
+        check_agreement("plain torch", theirs["plain torch"](), beam, 0.2)
+        ours = {"ours": partial(layers["default"], waveform, noise=(0, 1))}
+        others = race({"ours": partial(layers["one filter"], waveform, noise=(0, 1))}) | race(
+            {"blind": partial(layers["default"], waveform)}
+        )
+        timed = _columns(race(ours | theirs), [])
+        return [f"{clips} × {duration} s", channels, *timed, *map(milliseconds, others.values())]
+
+    header = ["clips", "mics", "ms", "fastest peer", "ratio", "window=None", "without an interval"]
+    sizes = product([(1, 4), (8, 8), (1, 120)], MICROPHONES)
+    print_table("Enhancer (FFT 2048)", header, (row(*size, mics) for size, mics in sizes))
 
 
 def gevd(device: torch.device) -> None:

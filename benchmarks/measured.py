@@ -1,4 +1,4 @@
-"""Scenes mixed from the public data under ``TORCH_RTF_DATA``: measured responses and real speech."""
+"""Scenes mixed from the measured responses and real speech under ``TORCH_RTF_DATA``."""
 
 import os
 from functools import cache

@@ -58,3 +58,13 @@ def gradients(function, *inputs):
     generator = torch.Generator("cpu").manual_seed(1)
     upstream = torch.randn(output.shape, dtype=output.dtype, generator=generator, device="cpu")
     return output.detach(), *torch.autograd.grad(output, inputs, upstream.to(output.device))
+
+
+def array_recording(*batch, channels=4, seconds=4.0, rate=16_000):
+    """Bursts from one direction after a second's silence, and noise from another, at about 0 dB."""
+    time = torch.arange(int(seconds * rate)) / rate
+    is_on = (time > 1) & (time % 0.75 < 0.4)
+    source, interferer = 0.05 * torch.randn(2, *batch, len(time))
+    speech = torch.stack([(1.5 * source * is_on).roll(2 * c, -1) for c in range(channels)], -2)
+    noise = torch.stack([interferer.roll(-3 * c, -1) for c in range(channels)], -2)
+    return speech, noise + 0.002 * torch.randn(noise.shape)

@@ -1,11 +1,19 @@
 """The short-time Fourier transform and its inverse, with a periodic Hann window."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
 from torch_rtf import kernels
 from torch_rtf.checks import check_integer, check_tensor
 from torch_rtf.kernels.fourier import hann, overlap_add
+
+
+def default_n_fft(sample_rate: int, seconds: float = 0.128) -> int:
+    """The size of the form 2ⁿ or 3 · 2ⁿ that is nearest to a duration."""
+    sizes = [base << power for base in (16, 24) for power in range(13)]
+    return min(sizes, key=lambda size: abs(math.log(size / (seconds * sample_rate))))
 
 
 def _before(lengths: Tensor, size: int, signal: Tensor, axes: int) -> Tensor:

@@ -1,6 +1,7 @@
 """Many recordings in one call: their names, and carrying on past a bad one."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -16,12 +17,11 @@ Recordings = dict[str, list[Path]]
 
 def _shared_stem(paths: list[Path]) -> str:
     """``talk.CH1.wav`` and ``talk.CH2.wav`` give ``talk``."""
-    common = os.path.commonprefix([path.stem for path in paths]).rstrip("0123456789")
-    for label in "channel", "mic", "ch":
-        head = common.rstrip("-_. ")[: -len(label)]
-        if common.rstrip("-_. ").lower().endswith(label) and not head[-1:].isalnum():
-            common = head
-    return common.rstrip("-_. ") or paths[0].absolute().parent.name or "recording"
+    common = os.path.commonprefix([path.stem for path in paths])  # noqa: RUF071
+    stem = re.sub(
+        r"((^|[-_. ]+)(channel|chan|mic|ch))?[-_. ]*\d*$", "", common, count=1, flags=re.I
+    )
+    return stem or paths[0].absolute().parent.name or "recording"
 
 
 def recordings_of(request: Request) -> Recordings:

@@ -35,7 +35,9 @@ def _sweep(request: Request) -> int:
             raise ValueError(f"The job in {own.output} did not finish.")
 
     request.output = str(Path(request.output).absolute())
-    folder = QuotedString(request.output.replace("${", r"\${"), Quote.single).with_quotes()
+    if "${" in request.output:
+        raise ValueError(f"Hydra cannot sweep into {request.output}. Name a folder without '${{'.")
+    folder = QuotedString(request.output, Quote.single).with_quotes()
     settings = (
         f"hydra.sweep.dir={folder}",
         "hydra/job_logging=none",

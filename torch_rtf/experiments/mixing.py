@@ -27,7 +27,7 @@ def noise_gain(speech: Tensor, noise: Tensor, snr_db: float | Tensor) -> Tensor:
 
 
 def spatialise_moving(source: Tensor, rirs: Tensor) -> Tensor:
-    """``(sample,)`` along a path of ``(step, channel, tap)`` responses, fading between the steps."""
+    """``(sample,)`` along a path of ``(step, channel, tap)`` responses, fading between steps."""
     progress = torch.linspace(0, len(rirs) - 1, len(source))
     shares = (1 - (progress - torch.arange(len(rirs))[:, None]).abs()).clamp(min=0)
     return spatialise(source * shares, rirs).sum(0)

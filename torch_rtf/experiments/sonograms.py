@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from torch_rtf import kernels
-from torch_rtf.pipelines.enhancer import default_n_fft
+from torch_rtf.acoustics.stft import default_n_fft
 
 _COLUMNS = 1200
 _RANGE_DB = 70
@@ -48,7 +48,7 @@ def draw_sonograms(sonograms: Mapping[str, Sonogram]) -> Figure:
     for axes, (title, each) in zip(rows, sonograms.items(), strict=True):
         extent = 0, each.samples / each.sample_rate, 0, each.sample_rate / 2000
         image = axes.imshow(
-            each.decibels - top,
+            (each.decibels - top).numpy(),
             "magma",
             aspect="auto",
             vmin=-_RANGE_DB,

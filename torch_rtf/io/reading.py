@@ -16,7 +16,7 @@ from torch_rtf.checks import MOST_CHANNELS, SAMPLE_RATES, check_integer
 
 # libsndfile reads what is there, and only logs that the header promised more.
 _SHORT_CHUNK = re.compile(
-    r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE
+    r"^\s*(?:data|SSND|riff|Data Size)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE
 )
 _SHORT_RF64 = re.compile(r"Calculated frame count (\d+) does not match .* chunk of (\d+)")
 # Recorders that write to a pipe put one of these in place of a size that they cannot know.
@@ -140,7 +140,7 @@ class AudioFiles:
             sample, row = np.argwhere(~np.isfinite(picked.T))[0]
             raise ValueError(
                 f"{self.name} has a NaN or infinite sample in channel {self.channels[row]} at "
-                f"{(start + sample) / self.sample_rate:.3f} s. Repair it, or leave that channel out."
+                f"{(start + sample) / self.sample_rate:.3f} s. Repair it, or leave the channel out."
             )
         return torch.from_numpy(picked).to(self._device).unsqueeze(0)
 

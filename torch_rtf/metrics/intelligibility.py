@@ -29,7 +29,7 @@ def _frames(signal: Tensor) -> Tensor:
 
 
 def _drop_silence(pair: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """``(2, item, sample)`` without the frames where the reference is quiet, and the frames left."""
+    """``(2, item, sample)`` without the reference's quiet frames, and how many frames are left."""
     frames = _frames(pair)
     ends = torch.arange(frames.shape[-2], device=pair.device) * _HOP + _FRAME
     levels = torch.linalg.vector_norm(frames[1].detach(), dim=-1) * (ends < lengths[:, None])

@@ -8,7 +8,7 @@ from torch_rtf.checks import batch_shape
 
 def valid_samples(lengths: Tensor | None, **signals: Tensor) -> list[Tensor]:
     """The signals broadcast, in at least float32, and zero from ``lengths`` on."""
-    batch = batch_shape(**signals, lengths=lengths)
+    batch = batch_shape(optional=("lengths",), **signals, lengths=lengths)
     first, second = signals.values()
     dtype = torch.promote_types(torch.promote_types(first.dtype, second.dtype), torch.float32)
     pair = [each.to(dtype).expand(*batch, each.shape[-1]) for each in (first, second)]

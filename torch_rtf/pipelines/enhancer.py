@@ -1,6 +1,5 @@
 """From an array recording to enhanced speech."""
 
-import math
 import warnings
 from collections.abc import Iterator
 from typing import Literal
@@ -9,43 +8,21 @@ import torch
 from torch import Tensor, nn
 
 from torch_rtf import kernels
+from torch_rtf.acoustics.stft import default_n_fft
 from torch_rtf.checks import (
-    MOST_CHANNELS,
     check_integer,
     check_number,
     check_reference,
     check_sample_rate,
-    check_tensor,
 )
 from torch_rtf.pipelines import tracking
 from torch_rtf.pipelines.filters import Filters
+from torch_rtf.pipelines.items import as_items, check_channels, in_groups
 from torch_rtf.pipelines.noise import Intervals, frames_within
 from torch_rtf.pipelines.recording import InMemory, Recording
 from torch_rtf.pipelines.sections import HOPS_PER_FRAME, Grid, Section
 from torch_rtf.pipelines.statistics import covariance_over, found_noise
 from torch_rtf.pipelines.survey import Survey, survey
-
-_FRAME_SECONDS = 0.128
-# Items are enhanced in groups of about this many samples: on the CPU, what the cache holds.
-_GROUP_SAMPLES = {"cpu": 1 << 19}
-
-
-def default_n_fft(sample_rate: int, seconds: float = _FRAME_SECONDS) -> int:
-    """The nearest size of the form 2ⁿ or 3 · 2ⁿ."""
-    sizes = [base << power for base in (16, 24) for power in range(13)]
-    return min(sizes, key=lambda size: abs(math.log(size / (seconds * sample_rate))))
-
-
-def check_channels(channels: int) -> None:
-    if channels < 2:
-        raise ValueError(
-            f"Beamforming needs at least 2 channels, but the recording has {channels}."
-        )
-    if channels > MOST_CHANNELS:
-        raise ValueError(
-            f"The recording has {channels} channels, but the limit is {MOST_CHANNELS}. "
-            "A waveform is (..., channel, sample): transpose it if its samples come first."
-        )
 
 
 class Enhancer(nn.Module):
@@ -82,7 +59,9 @@ class Enhancer(nn.Module):
         if self.n_fft % HOPS_PER_FRAME:
             raise ValueError(f"n_fft must be a multiple of {HOPS_PER_FRAME}, not {n_fft}.")
 
-    def forward(self, waveform: Tensor, *, noise: Intervals | None = None) -> Tensor:
+    def forward(
+        self, waveform: Tensor, *, noise: Intervals | None = None, lengths: Tensor | None = None
+    ) -> Tensor:
         """Enhance ``(..., channel, sample)`` to ``(..., sample)``, aligned with it.
 
         Args:
@@ -90,18 +69,19 @@ class Enhancer(nn.Module):
                 warning, and the bad items come out as NaN.
             noise: ``(start, end)`` in seconds, or a list of those, where every item holds noise
                 alone. By default the noise is found from the recording.
+            lengths: ``(...)``, the valid samples. The output is zero after them.
         """
-        items = self._items(waveform)
-        channels, samples = items.shape[1:]
-        size = max(1, _GROUP_SAMPLES.get(items.device.type, 1 << 26) // (channels * samples))
-        outputs, broken, spans = [], 0, self._spans(noise, samples)
-        for group in items.split(size) if len(items) else ():
+        items = as_items(waveform)
+        outputs, broken = [], 0
+        for group in in_groups(items, lengths, waveform.shape[:-2]):
+            spans = self._spans(noise, group.shape[-1])
             found = survey(InMemory(group), self.sample_rate)
-            is_broken = ~(found.level + group[..., -self.sample_rate :].sum((1, 2))).isfinite()
+            is_broken = ~found.level.isfinite()
             if count := int(is_broken.sum()):
                 group = group.masked_fill(is_broken[:, None, None], 0)
                 found = survey(InMemory(group), self.sample_rate)
-            output = torch.cat(list(self._enhance(InMemory(group), found, spans)), -1)
+            padding = group.new_zeros(len(group), items.shape[-1] - group.shape[-1])
+            output = torch.cat([*self._enhance(InMemory(group), found, spans), padding], -1)
             outputs.append(output.masked_fill(is_broken[:, None], torch.nan) if count else output)
             broken += count
         if broken and broken == len(items):
@@ -110,11 +90,11 @@ class Enhancer(nn.Module):
             message = f"{broken} of {len(items)} items hold NaN or infinite samples and give NaN."
             warnings.warn(message, RuntimeWarning, stacklevel=4)
         output = torch.cat(outputs) if outputs else items[:, 0]
-        return output.reshape(*waveform.shape[:-2], samples).to(waveform.dtype)
+        return output.reshape(*waveform.shape[:-2], items.shape[-1]).to(waveform.dtype)
 
     def reference_of(self, waveform: Tensor) -> Tensor:
         """``(...)``, the channel whose speech :meth:`forward` estimates."""
-        found = survey(InMemory(self._items(waveform)), self.sample_rate)
+        found = survey(InMemory(as_items(waveform)), self.sample_rate)
         return self._reference(found).reshape(waveform.shape[:-2])
 
     def stream(
@@ -125,14 +105,6 @@ class Enhancer(nn.Module):
         found = survey(recording, self.sample_rate)
         check_channels(found.quality.shape[-1])
         return self._reference(found), self._enhance(recording, found, spans)
-
-    def _items(self, waveform: Tensor) -> Tensor:
-        check_tensor("waveform", waveform, ("channel", "sample"))
-        check_channels(waveform.shape[-2])
-        if not waveform.shape[-1]:
-            raise ValueError(f"waveform has no samples: its shape is {tuple(waveform.shape)}.")
-        dtype = torch.promote_types(waveform.dtype, torch.float32)
-        return waveform.reshape(-1, *waveform.shape[-2:]).to(dtype)
 
     def _spans(self, noise: Intervals | None, samples: int) -> list[range] | None:
         return (

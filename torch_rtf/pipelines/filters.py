@@ -9,11 +9,14 @@ from torch import Tensor
 from torch.nn.functional import avg_pool1d, one_hot
 
 from torch_rtf import kernels
-from torch_rtf.kernels.loading import DEFAULT_LOADING
+from torch_rtf.kernels.loading import DEFAULT_LOADING, scale
 
 # What the beam removes is put back as far as it is this many times stronger than its noise.
 _NOISE_MARGIN = 6
 _BINS_SMOOTHED = 17
+# In a bin without speech, GEVD finds the noise and MVDR would pass it. So a beam is turned down,
+# at most this far, where its speech is weaker than its noise.
+_LEAST_GAIN = 0.1
 
 
 def beam_power(weights: Tensor, psd: Tensor) -> Tensor:
@@ -40,7 +43,11 @@ class Filters:
         pair = kernels.principal_eigenpair(psd_x, psd_n, DEFAULT_LOADING)
         pivot = (pair.dual * self._unit).sum(-1, keepdim=True)
         weights = torch.where(pair.value[..., None] == 0, self._unit, pair.vector * pivot.conj())
-        return weights, beam_power(self._unit - weights, psd_x)
+        removed = beam_power(self._unit - weights, psd_x)
+        presence = (
+            (pair.value * pair.gain - 1).clamp(_LEAST_GAIN, 1).masked_fill(pair.value == 0, 1)
+        )
+        return scale(weights, presence), removed
 
     def spare_clean_speech(self, weights: Tensor, removed: Tensor) -> Tensor:
         """Lean towards the reference microphone in bins where the beam removes mostly speech.

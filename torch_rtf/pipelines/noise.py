@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,8 +24,8 @@ _WHITENING_LOADING = 1e-2
 
 
 def frames_within(noise: Intervals, samples: int, sample_rate: int, n_fft: int) -> list[range]:
-    """For each interval, the frames wholly inside it. Frame 0 ends with the recording's first hop."""
-    listed = noise.tolist() if hasattr(noise, "tolist") else noise
+    """For each interval, the frames of a ``Grid`` that lie wholly inside it."""
+    listed: Any = noise.tolist() if hasattr(noise, "tolist") else noise
     if isinstance(listed, Sequence) and listed and isinstance(listed[0], Real):
         listed = [listed]
     is_pairs = isinstance(listed, Sequence) and all(

@@ -1,4 +1,4 @@
-"""A first, cheap pass over a recording: its level, and the microphone that hears the talker best."""
+"""A cheap pass over a recording: its level, and the microphone that hears the talker best."""
 
 from typing import NamedTuple
 
@@ -17,25 +17,27 @@ _LEVEL_TOLERANCE_DB = 15
 
 
 class Survey(NamedTuple):
-    level: Tensor  #: ``(item,)``, the largest RMS of any frame
+    level: Tensor  #: ``(item,)``, about the loudest frame's RMS; not finite if a sample is not
     quality: Tensor  #: ``(item, channel)``, about the SNR in dB; -inf for a silent microphone
 
 
-def _frame_levels(recording: Recording, frame: int) -> Tensor:
-    """``(item, channel, frame)`` standard deviations."""
-    step, levels = frame * _FRAMES_PER_READ, []
-    for start in range(0, recording.samples - frame + 1, step):
-        frames = recording.read(start, min(start + step, recording.samples)).unfold(
-            -1, frame, frame
-        )
-        centred = frames.detach() - frames.detach().mean(-1, keepdim=True)
-        levels.append(torch.linalg.vector_norm(centred, dim=-1))
-    return torch.cat(levels, -1).double() / frame**0.5
+def _frame_levels(recording: Recording, frame: int) -> tuple[Tensor, Tensor]:
+    """``(item, channel, frame)`` standard deviations, and the level."""
+    step, levels, sizes = frame * _FRAMES_PER_READ, [], []
+    for start in range(0, recording.samples, step):
+        stretch = recording.read(start, min(start + step, recording.samples)).detach()
+        whole = stretch.shape[-1] // frame * frame
+        frames = stretch[..., :whole].unflatten(-1, (whole // frame, frame))
+        means = frames.mean(-1, keepdim=True)
+        levels.append(torch.linalg.vector_norm(frames - means, dim=-1) / frame**0.5)
+        sizes += [levels[-1], means[..., 0].abs(), stretch[..., whole:].abs()]
+    return torch.cat(levels, -1).double(), torch.cat(sizes, -1).amax((-2, -1))
 
 
 def survey(recording: Recording, sample_rate: int) -> Survey:
     """Compares each microphone's level in the array's loudest and quietest frames."""
-    levels = _frame_levels(recording, min(round(_FRAME_SECONDS * sample_rate), recording.samples))
+    frame = min(round(_FRAME_SECONDS * sample_rate), recording.samples)
+    levels, size = _frame_levels(recording, frame)
     power = levels.square()
     share = power / power.mean(-1, keepdim=True)
     order = share.nan_to_num().mean(-2, keepdim=True).argsort(-1).expand_as(power)
@@ -50,4 +52,4 @@ def survey(recording: Recording, sample_rate: int) -> Survey:
     quality = (loud - quiet).clamp(max=_WIDEST_RANGE_DB) - shortfall
     # Mostly digital silence leaves only the overall level to go by.
     quality = quality.where(loud.isfinite(), power.sum(-1).log10() - 1000)
-    return Survey(levels.amax((-2, -1)), quality)
+    return Survey(size, quality)

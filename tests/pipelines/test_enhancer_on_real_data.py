@@ -1,0 +1,29 @@
+from statistics import mean
+
+import pytest
+import torch
+
+pytest.importorskip("soundfile")
+pytest.importorskip("pyroomacoustics")
+
+from benchmarks import measured, quality
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize("name", measured.RESPONSES)
+def test_stoi_on_measured_responses(data, name):
+    scenes = [quality.scores(measured.scene(name, seed), CPU) for seed in range(4)]
+    scores = {key: mean(each[key] for each in scenes) for key in scenes[0]}
+    assert scores["with the interval"] > scores["float64 SciPy"] - 0.5
+    assert min(scores["without it"], scores["lead-in cut off"]) > scores["float64 SciPy"] - 3
+    assert min(each["no noise"] for each in scenes) > 97
+
+
+def test_a_walking_talker_gains(data):
+    scores = quality.scores(measured.walking_scene(0), CPU)
+    assert scores["without it"] > max(scores["noisy"] + 10, scores["float64 SciPy"] + 1)
+
+
+def test_a_real_moving_talker_keeps_their_level(data):
+    assert quality.talker_levels(2.0, CPU).abs().max() < 2
