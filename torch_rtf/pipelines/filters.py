@@ -37,17 +37,17 @@ class Filters:
         self.psd_n = psd_n
         self._unit = one_hot(reference, psd_n.shape[-1]).to(psd_n.dtype)[:, None, None]
 
+    def solve(self, psd_x: Tensor, bins: slice = slice(None)) -> kernels.Eigenpair:
+        psd_n = self.psd_n[:, :, bins].expand_as(psd_x)
+        return kernels.principal_eigenpair(psd_x, psd_n, DEFAULT_LOADING)
+
     def beams(self, psd_x: Tensor, bins: slice = slice(None)) -> tuple[Tensor, Tensor]:
         """``(item, node, freq, channel)`` weights, and the power that they remove."""
-        psd_n = self.psd_n[:, :, bins].expand_as(psd_x)
-        pair = kernels.principal_eigenpair(psd_x, psd_n, DEFAULT_LOADING)
-        pivot = (pair.dual * self._unit).sum(-1, keepdim=True)
-        weights = torch.where(pair.value[..., None] == 0, self._unit, pair.vector * pivot.conj())
-        removed = beam_power(self._unit - weights, psd_x)
-        presence = (
-            (pair.value * pair.gain - 1).clamp(_LEAST_GAIN, 1).masked_fill(pair.value == 0, 1)
-        )
-        return scale(weights, presence), removed
+        pair = self.solve(psd_x, bins)
+        is_empty, pivot = pair.value == 0, (pair.dual * self._unit).sum(-1, keepdim=True)
+        weights = torch.where(is_empty[..., None], self._unit, pair.vector * pivot.conj())
+        presence = (pair.value * pair.gain - 1).clamp(_LEAST_GAIN, 1).masked_fill(is_empty, 1)
+        return scale(weights, presence), beam_power(self._unit - weights, psd_x)
 
     def spare_clean_speech(self, weights: Tensor, removed: Tensor) -> Tensor:
         """Lean towards the reference microphone in bins where the beam removes mostly speech.

@@ -17,7 +17,7 @@ REACH = 2
 _LONG_TERM_WEIGHT = 0.05
 # Still talkers gain about 0.05 dB from a window's own filter, by overfitting; walking ones 1 to 3.
 _GAIN_DB = (0.2, 0.6)
-_PROBES = 48
+_PROBES = 32
 # Bins count as speech above this ratio of the beam's power to its noise.
 _SPEECH_RATIO = 3
 # On the CPU, the windows' covariances are made a band at a time, so that they stay in cache.
@@ -44,10 +44,9 @@ def _window_covariances(specgram: Tensor, cell: int, nodes: range) -> Tensor:
 @torch.no_grad()
 def _movement(psd_x: Tensor, filters: Filters, steady: Tensor, bins: slice) -> Tensor:
     """``(item, node)``, from 0 to 1: how far each window's filter should replace the steady one."""
-    local, steady = (
-        beam_power(each, psd_x) / beam_power(each, filters.psd_n[:, :, bins])
-        for each in (filters.beams(psd_x, bins)[0], steady[:, :, bins])
-    )
+    pair, steady = filters.solve(psd_x, bins), steady[:, :, bins]
+    local = pair.value * pair.gain
+    steady = beam_power(steady, psd_x) / beam_power(steady, filters.psd_n[:, :, bins])
     speech = (1 - _SPEECH_RATIO / local).nan_to_num(0).clamp(0, 1)
     gains = (10 * (local / steady).log10()).nan_to_num(0, 0, 0)
     gain = (gains * speech).sum(-1) / (speech.sum(-1) + 1)
@@ -77,7 +76,7 @@ def track(specgram: Tensor, filters: Filters, cell: int, core: slice, speech_bin
     """The beam over the ``core`` frames of ``(item, channel, freq, time)``, in whole cells."""
     nodes = range(core.start // cell, core.stop // cell + 1)
     steady, removed = filters.beams(psd(specgram).unsqueeze(1))
-    probes = slice(speech_bins.start, speech_bins.stop, max(1, len(speech_bins) // _PROBES))
+    probes = slice(speech_bins.start, speech_bins.stop, -(-len(speech_bins) // _PROBES))
     probed = _window_covariances(specgram[:, :, probes], cell, nodes)
     movement = _movement(probed, filters, steady, probes)
     steady = filters.spare_clean_speech(steady, removed)
