@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torch_rtf.kernels.precision import matmul
+
 _REJECTION_DB = 60
 # Outputs computed from one window of the input: enough for an efficient matrix product.
 _OUTPUTS_PER_ROW = 64
@@ -42,5 +44,4 @@ def resample(waveform: Tensor, from_rate: int, to_rate: int) -> Tensor:
     samples = waveform.shape[-1]
     rows = pad(waveform, (margin, len(bank))).unfold(-1, len(bank), step)
     length = (samples * to_rate + from_rate - 1) // from_rate
-    with torch.autocast(waveform.device.type, enabled=False):
-        return (rows.contiguous() @ bank).flatten(-2)[..., :length]
+    return matmul(rows.contiguous(), bank).flatten(-2)[..., :length]

@@ -12,6 +12,10 @@ from torch import Tensor
 
 from torch_rtf.kernels.loading import is_negligible, load_diagonal, negligible_weight
 from torch_rtf.kernels.perturbation import hermitian_part, is_deaf
+from torch_rtf.kernels.precision import matmul
+
+# cuSOLVER's workspace grows with the batch, and it fails near 32,000 matrices.
+_MATRICES_PER_EIGH = 2048
 
 
 def _zero_padding(frames: Tensor, lengths: Tensor | None) -> Tensor:
@@ -41,7 +45,9 @@ def outer_sums(signal: Tensor, weights: list[Tensor], lengths: Tensor | None) ->
     x = _by_bin(signal, lengths)
     sums, totals = [], []
     for masks in (_zero_padding(each, lengths) for each in weights):
-        products = [(x * mask.unsqueeze(-2)) @ x.mH for mask in _each_speaker(masks, signal, 2)]
+        products = [
+            matmul(x * mask.unsqueeze(-2), x.mH) for mask in _each_speaker(masks, signal, 2)
+        ]
         sums.append(hermitian_part(torch.stack(products, -4)))
         totals.append(masks.sum(-1))
     return [each.reshape(*totals[0].shape, *each.shape[-2:]) for each in sums] + totals
@@ -58,7 +64,9 @@ def quadratic_forms(
     x = _by_bin(signal, lengths)
     results = []
     for squares, offset in zip(matrices, offsets, strict=True):
-        forms = [torch.linalg.vecdot(x, a @ x, dim=-2) for a in _each_speaker(squares, signal, 3)]
+        forms = [
+            torch.linalg.vecdot(x, matmul(a, x), dim=-2) for a in _each_speaker(squares, signal, 3)
+        ]
         joined = torch.stack(forms, -3).real.reshape(*offset.shape, x.shape[-1])
         results.append(_zero_padding(joined + offset.unsqueeze(-1), lengths))
     return results
@@ -73,7 +81,7 @@ def blended_filter(
     for squares, masks in zip(matrices, weights, strict=True):
         pairs = zip(_each_speaker(squares, signal, 3), _each_speaker(masks, signal, 2), strict=True)
         for matrix, mask in pairs:
-            output.addcmul_(matrix @ x, mask.unsqueeze(-2))
+            output.addcmul_(matmul(matrix, x), mask.unsqueeze(-2))
     return _zero_padding(output.transpose(-3, -2), lengths)
 
 
@@ -82,14 +90,14 @@ def beamform(
 ) -> Tensor:
     """wᴴ x in each frame, for weights ``(..., freq, channel)``."""
     rows = one_speaker_axis(weights, signal, 2).transpose(-3, -2).conj()
-    beams = (rows @ _by_bin(signal, lengths)).transpose(-3, -2)
+    beams = matmul(rows, _by_bin(signal, lengths)).transpose(-3, -2)
     return _zero_padding(beams.reshape(*weights.shape[:-1], signal.shape[-1]), lengths)
 
 
 def correlate(signal: Tensor, beams: Tensor, lengths: Tensor | None) -> Tensor:
     """Σₜ x conj(y), for beams ``(..., freq, time)``: the adjoint of ``beamform``."""
     y = _by_bin(one_speaker_axis(beams, signal, 2), lengths)
-    sums = (y.conj() @ _by_bin(signal, lengths).mT).transpose(-3, -2)
+    sums = matmul(y.conj(), _by_bin(signal, lengths).mT).transpose(-3, -2)
     return sums.reshape(*beams.shape[:-1], signal.shape[-3])
 
 
@@ -114,6 +122,12 @@ def hermitian_solve(matrices: Tensor, right: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(factor.mH, halfway, upper=True)
 
 
+def _eigh(matrices: Tensor) -> tuple[Tensor, Tensor]:
+    chunks = matrices.reshape(-1, *matrices.shape[-2:]).split(_MATRICES_PER_EIGH)
+    values, vectors = map(torch.cat, zip(*map(torch.linalg.eigh, chunks), strict=True))
+    return values.reshape(matrices.shape[:-1]), vectors.reshape(matrices.shape)
+
+
 def principal_eigenpair(
     matrices: Tensor, metrics: Tensor, totals: list[Tensor], loading: float, reference: int
 ) -> tuple[Tensor, ...]:
@@ -129,7 +143,7 @@ def principal_eigenpair(
     whitened = torch.linalg.solve_triangular(factor, halfway.mH, upper=False)
     # eigh would raise for the whole batch, so the NaN goes around it.
     nan_if_broken = 0 * (whitened + factor).abs().amax((-2, -1), keepdim=True)
-    values, vectors = torch.linalg.eigh(whitened.where(nan_if_broken == 0, 0))
+    values, vectors = _eigh(whitened.where(nan_if_broken == 0, 0))
     top = vectors[..., -1:] + nan_if_broken
     vector = torch.linalg.solve_triangular(factor.mH, top, upper=True)[..., 0]
     dual = (factor * top.mT).sum(-1)

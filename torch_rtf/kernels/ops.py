@@ -120,7 +120,7 @@ def correlate(signal: Tensor, beams: Tensor, lengths: Tensor | None) -> Outputs:
     return _new(signal, (*bins, signal.shape[-3]))
 
 
-@primitive("(Tensor matrices, Tensor right) -> Tensor", definitions.hermitian_solve)
+@primitive("(Tensor matrices, Tensor right) -> Tensor", definitions.hermitian_solve, -1)
 def hermitian_solve(matrices: Tensor, right: Tensor) -> Outputs:
     _expect([right], (*_squares(matrices), right.shape[-1]), matrices.dtype)
     return _new(right, right.shape)
@@ -137,6 +137,7 @@ def _expect_pencil(matrices: Tensor, metrics: Tensor, reference: int) -> Shape:
 @primitive(
     "(Tensor matrices, Tensor metrics, Tensor[] totals, float loading, int reference) -> Tensor[]",
     definitions.principal_eigenpair,
+    -1,
 )
 def principal_eigenpair(
     matrices: Tensor, metrics: Tensor, totals: list[Tensor], loading: float, reference: int
@@ -150,6 +151,7 @@ def principal_eigenpair(
 @primitive(
     "(Tensor[] saved, Tensor?[] grads, float loading, int reference) -> (Tensor, Tensor)",
     partial(perturbation.eigenpair_gradients, hermitian_solve),
+    -1,
 )
 def eigenpair_gradients(
     saved: list[Tensor], grads: list[Tensor | None], loading: float, reference: int
@@ -161,14 +163,14 @@ def eigenpair_gradients(
     return _new(matrices, matrices.shape), _new(matrices, matrices.shape)
 
 
-@primitive("(Tensor waveform, int n_fft, int hop, int margin) -> Tensor", fourier.analyse)
+@primitive("(Tensor waveform, int n_fft, int hop, int margin) -> Tensor", fourier.analyse, None)
 def analyse(waveform: Tensor, n_fft: int, hop: int, margin: int) -> Outputs:
     frames = (waveform.shape[-1] + 2 * margin - n_fft) // hop + 1
     shape = (*waveform.shape[:-1], n_fft // 2 + 1, frames)
     return _new_frames(waveform, shape, True, waveform.dtype.to_complex())
 
 
-@primitive("(Tensor specgram, int n_fft, int hop) -> Tensor", fourier.synthesise)
+@primitive("(Tensor specgram, int n_fft, int hop) -> Tensor", fourier.synthesise, None)
 def synthesise(specgram: Tensor, n_fft: int, hop: int) -> Outputs:
     samples = (specgram.shape[-1] + (n_fft - 1) // hop) * hop
     return _new(specgram, (*specgram.shape[:-2], samples), specgram.dtype.to_real())

@@ -27,8 +27,13 @@ def _lead_with_vmapped(argument: Any, axis: Any, size: int) -> Any:
     return argument.expand(size, *argument.shape) if axis is None else argument.movedim(axis, 0)
 
 
-def primitive(schema: str, definition: Callable[..., Outputs]) -> Callable[..., Any]:
-    """Decorates the function that checks an op's arguments and allocates its outputs."""
+def primitive(
+    schema: str, definition: Callable[..., Outputs], channel_axis: int | None = -3
+) -> Callable[..., Any]:
+    """Decorates the function that checks an op's arguments and allocates its outputs.
+
+    ``channel_axis`` belongs to the first argument.
+    """
 
     def register(allocate: Callable[..., Outputs]) -> Callable[..., Any]:
         name = allocate.__name__
@@ -40,10 +45,11 @@ def primitive(schema: str, definition: Callable[..., Outputs]) -> Callable[..., 
                 return outputs
             for target in targets:
                 request_huge_pages(target)
-            if loops := loops_for(name, _each(arguments[0])[0]):
+            first = _each(arguments[0])[0]
+            if loops := loops_for(name, first, first.shape[channel_axis] if channel_axis else 1):
                 loops(*arguments, *targets)
                 return outputs
-            with torch.no_grad(), torch.autocast(targets[0].device.type, enabled=False):
+            with torch.no_grad():
                 for target, result in zip(targets, _each(definition(*arguments)), strict=True):
                     target.copy_(result)
             return outputs

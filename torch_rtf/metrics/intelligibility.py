@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from torch_rtf.acoustics.resampling import resample, resampled_length
 from torch_rtf.checks import check_sample_rate
 from torch_rtf.kernels.fourier import overlap_add
+from torch_rtf.kernels.precision import matmul
 from torch_rtf.metrics.pairs import unit_peak, valid_samples
 
 _RATE = 10_000
@@ -46,7 +47,8 @@ def _band_envelopes(pair: Tensor) -> Tensor:
     edges = (_LOWEST_CENTRE_HZ * 2 ** ((2 * steps - 1) / 6) * _N_FFT / _RATE).round()
     bins = torch.arange(_N_FFT + 2, device=pair.device)[:, None] // 2
     bands = ((edges[:-1] <= bins) & (bins < edges[1:])).to(pair.dtype)
-    power = torch.view_as_real(torch.fft.rfft(_frames(pair), _N_FFT)).flatten(-2).square() @ bands
+    spectra = torch.view_as_real(torch.fft.rfft(_frames(pair), _N_FFT)).flatten(-2)
+    power = matmul(spectra.square(), bands)
     return power.masked_fill(power == 0, 1).sqrt().masked_fill(power == 0, 0)
 
 
@@ -124,6 +126,5 @@ def stoi(
     if estimate.is_cpu and not torch.compiler.is_compiling():
         size = max(1, _SAMPLES_AT_ONCE // samples)
         groups = list(zip(*(each.split(size) for each in rows), strict=True))
-    with torch.autocast(estimate.device.type, enabled=False):
-        scores = [_score(torch.stack([e, r]), n, sample_rate, extended) for e, r, n in groups]
+    scores = [_score(torch.stack([e, r]), n, sample_rate, extended) for e, r, n in groups]
     return torch.cat(scores).reshape(batch)

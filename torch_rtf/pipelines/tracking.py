@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torch_rtf import kernels
 from torch_rtf.beamforming.covariance import psd
+from torch_rtf.kernels.precision import matmul
 from torch_rtf.pipelines.filters import Filters, beam_power
 
 #: Cells on either side of a node that its window covers.
@@ -37,8 +38,7 @@ def _window_covariances(specgram: Tensor, cell: int, nodes: range) -> Tensor:
     distances = centres - torch.arange(nodes.start, nodes.stop, device=cells.device)[:, None]
     near = (REACH + 0.5 - distances.abs()).clamp(min=0)
     windows = near / near.sum(-1, True) * (1 - _LONG_TERM_WEIGHT) + _LONG_TERM_WEIGHT / count
-    with torch.autocast(cells.device.type, enabled=False):
-        return torch.view_as_complex((windows @ cells.flatten(2)).unflatten(2, cells.shape[2:]))
+    return torch.view_as_complex(matmul(windows, cells.flatten(2)).unflatten(2, cells.shape[2:]))
 
 
 @torch.no_grad()

@@ -1,0 +1,84 @@
+"""Every layer, with a way to make inputs for it on the default device.
+
+A case gives a module and a function of ``frames`` that returns its arguments. The floating-point
+ones are differentiated, and all have the same first batch axis.
+"""
+
+import torch
+from torch import nn
+
+from tests.signals import complex_noise, mixture
+from torch_rtf import GEVD, MVDR, PSD, STFT, MaskBeamformer, SoudenMVDR, metrics
+from torch_rtf import functional as F
+
+
+class WithLengths(nn.Module):
+    """Passes its last argument on as ``lengths``."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, *arguments):
+        return self.layer(*arguments[:-1], lengths=arguments[-1])
+
+
+class RoundTrip(STFT):
+    def forward(self, waveform, *, lengths):
+        specgram = super().forward(waveform, lengths=lengths)
+        return self.inverse(specgram * specgram.abs(), waveform.shape[-1], lengths=lengths)
+
+
+def lengths(steps):
+    return steps - torch.arange(2) * 3
+
+
+def masked(frames):
+    return *mixture(2, channels=3, bins=5, frames=frames), lengths(frames)
+
+
+def covariances(frames):
+    specgram, mask_s, mask_n, _ = masked(frames)
+    return specgram, F.psd(specgram, mask_s), F.psd(specgram, mask_n)
+
+
+def steered(frames):
+    specgram, _, psd_n = covariances(frames)
+    return specgram, complex_noise(2, 5, 3), psd_n
+
+
+def stoi(estimate, reference, *, lengths):
+    return metrics.stoi(estimate, reference=reference, sample_rate=8000, lengths=lengths)
+
+
+CASES = {
+    "STFT": lambda: (WithLengths(RoundTrip(16)), lambda n: (torch.randn(2, 4 * n), lengths(4 * n))),
+    "PSD": lambda: (WithLengths(PSD()), lambda n: (*masked(n)[:2], lengths(n))),
+    "GEVD": lambda: (GEVD(1), lambda n: covariances(n)[1:]),
+    "EVD": lambda: (GEVD(), lambda n: covariances(n)[1:2]),
+    "MVDR": lambda: (MVDR(), steered),
+    "SoudenMVDR": lambda: (SoudenMVDR(), covariances),
+    "MaskBeamformer": lambda: (WithLengths(MaskBeamformer()), masked),
+    "with an estimator": lambda: (WithLengths(MaskBeamformer(estimator=GEVD())), masked),
+    "stoi": lambda: (WithLengths(stoi), lambda n: (*torch.randn(2, 2, 200 * n), lengths(200 * n))),
+}
+
+
+def is_float(tensor):
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def flat(result):
+    """A result's floating-point parts as one real vector."""
+    parts = [result] if isinstance(result, torch.Tensor) else result
+    reals = (
+        torch.view_as_real(p.resolve_conj()) if p.is_complex() else p for p in parts if is_float(p)
+    )
+    return torch.cat([each.flatten() for each in reals])
+
+
+def forward_and_backward(layer, inputs):
+    inputs = [each.detach().requires_grad_(is_float(each)) for each in inputs]
+    output = flat(layer(*inputs))
+    upstream = torch.arange(output.shape[0], device=output.device, dtype=output.dtype).cos()
+    return output.detach(), *torch.autograd.grad(output, list(filter(is_float, inputs)), upstream)

@@ -1,0 +1,225 @@
+"""The Triton back end. Each function fills the outputs that follow the primitive's arguments."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_rtf.kernels.cuda import cholesky, eigenpair, products
+from torch_rtf.kernels.loading import negligible_power, negligible_weight
+
+View = tuple[Any, ...]
+
+_WARP = 32
+# Enough warps to keep the largest GPUs' memory busy; long signals are cut into spans to get them.
+_WARPS_WANTED = 4096
+_SHORTEST_SPAN = 32
+# Also bounds the rounding error of a running sum.
+_LONGEST_SPAN = 4096
+
+
+def launch(
+    kernel: Any, grid: tuple[int, ...], like: Tensor, *arguments: Any, **constants: Any
+) -> None:
+    with torch.cuda.device_of(like):
+        kernel[grid](*arguments, **constants)
+
+
+def _padded(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+def _numbers(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def _view(tensor: Tensor, *shape: int) -> View:
+    """The tensor, followed by its strides in real numbers."""
+    numbers = _numbers(tensor.reshape(shape))
+    return numbers, *numbers.stride()[: len(shape)]
+
+
+def _tiling(
+    matrices: Tensor, order: int, entries_per_thread: int, fewest_lanes: int
+) -> dict[str, int]:
+    """Lanes and warps such that a thread's share of a square tile stays in registers."""
+    size = _padded(order)
+    entries = size**2 * matrices.element_size() // 8
+    width = max(min(_WARP, _WARP * entries_per_thread // entries), fewest_lanes)
+    warps = min(16, max(1, entries * width // (_WARP * entries_per_thread)))
+    return {"size": size, "width": width, "num_warps": warps}
+
+
+class _Pass:
+    """One pass over a signal, by programs of ``width`` lanes."""
+
+    def __init__(
+        self, signal: Tensor, lengths: Tensor | None, other: Tensor, axes: int, width: int
+    ) -> None:
+        """``other`` has the speakers, and ``axes`` axes from ``freq`` on."""
+        *leading, self.channels, bins, frames = signal.shape
+        self._items, self._signal, self._width = math.prod(leading), signal, width
+        self.speakers = math.prod(other.shape[len(leading) : -axes])
+        self._blocks = -(-self._items * bins // width)
+        span = frames * self._blocks * self.speakers // _WARPS_WANTED
+        span = max(_padded(min(max(span, _SHORTEST_SPAN), _LONGEST_SPAN)), _padded(frames >> 15))
+        self._spans = max(1, -(-frames // span))
+        self._arguments = (
+            (self._items * bins, bins, self.speakers, self.channels, frames, span),
+            _view(signal, self._items, self.channels, bins, frames),
+            None if lengths is None else lengths.contiguous(),
+        )
+
+    def view(self, tensor: Tensor, axes: int) -> View:
+        return _view(tensor, self._items, self.speakers, *tensor.shape[-axes:])
+
+    def views(self, tensors: Sequence[Tensor], axes: int) -> tuple[View, ...]:
+        return tuple(self.view(tensor, axes) for tensor in tensors)
+
+    def partial_sums(self, out: Tensor) -> Tensor:
+        """Room for each span's share. Atomic adds would make the rounding differ between runs."""
+        return out[None] if self._spans == 1 else out.new_empty(self._spans, *out.shape)
+
+    def span_view(self, partial: Tensor, axes: int) -> View:
+        return _view(partial, self._spans * self._items, self.speakers, *partial.shape[-axes:])
+
+    def add_up(self, partial: Tensor, out: Tensor) -> None:
+        if self._spans > 1:
+            torch.sum(partial, 0, out=out)
+
+    def launch(
+        self, kernel: Any, *arguments: Any, across: int = 0, deep: int = 1, **constants: Any
+    ) -> None:
+        grid = self._blocks * (across or self.speakers), self._spans, deep
+        constants = {"width": self._width, "num_warps": 1} | constants
+        launch(kernel, grid, self._signal, *self._arguments, *arguments, **constants)
+
+
+def _square_pass(
+    signal: Tensor, lengths: Tensor | None, other: Tensor, axes: int
+) -> tuple[_Pass, dict[str, int]]:
+    tiling = _tiling(signal, signal.shape[-3], 64, 8 if signal.shape[-3] <= 16 else 2)
+    return _Pass(signal, lengths, other, axes, tiling["width"]), tiling | {
+        "channels": signal.shape[-3]
+    }
+
+
+def outer_sums(signal: Tensor, weights: list[Tensor], lengths: Tensor | None, *out: Tensor) -> None:
+    (run, tiling), count = _square_pass(signal, lengths, weights[0], 2), len(weights)
+    partials = [run.partial_sums(each) for each in out]
+    sums = tuple(run.span_view(each, 3) for each in partials[:count])
+    totals = tuple(run.span_view(each, 1) for each in partials[count:])
+    for start in range(0, count, 2):
+        pair = slice(start, start + 2)
+        run.launch(
+            products.outer_sums, run.views(weights[pair], 2), sums[pair], totals[pair], **tiling
+        )
+    for partial, each in zip(partials, out, strict=True):
+        run.add_up(partial, each)
+
+
+def quadratic_forms(
+    signal: Tensor,
+    matrices: list[Tensor],
+    offsets: list[Tensor],
+    lengths: Tensor | None,
+    freq_innermost: bool,
+    *out: Tensor,
+) -> None:
+    run, tiling = _square_pass(signal, lengths, matrices[0], 3)
+    matrices, offsets = ([each.contiguous() for each in tensors] for tensors in (matrices, offsets))
+    views = run.views(matrices, 3), run.views(offsets, 1), run.views(out, 2)
+    for start in range(0, len(out), 2):
+        pair = [each[start : start + 2] for each in views]
+        run.launch(products.quadratic_forms, *pair, across=len(pair[0]) * run.speakers, **tiling)
+
+
+def _bins_side_by_side(tensor: Tensor, axes: int) -> Tensor:
+    """Filters are read again for every few frames, so those reads should coalesce."""
+    return tensor.movedim(-axes, -1).contiguous().movedim(-1, -axes)
+
+
+def blended_filter(
+    signal: Tensor,
+    matrices: list[Tensor],
+    weights: list[Tensor],
+    lengths: Tensor | None,
+    out: Tensor,
+) -> None:
+    run = _Pass(signal, lengths, matrices[0], 3, _WARP)
+    height = min(_padded(run.channels), 64 // signal.element_size())
+    output = _view(out, -1, *out.shape[-3:])
+    for index, (squares, masks) in enumerate(zip(matrices, weights, strict=True)):
+        arguments = run.view(_bins_side_by_side(squares, 3), 3), run.view(masks, 2), output
+        groups = -(-run.channels // height)
+        run.launch(
+            products.blended_filter,
+            *arguments,
+            across=groups,
+            adds=index > 0,
+            height=height,
+            span=4,
+        )
+
+
+def beamform(
+    signal: Tensor, weights: Tensor, lengths: Tensor | None, freq_innermost: bool, out: Tensor
+) -> None:
+    run = _Pass(signal, lengths, weights, 2, _WARP)
+    run.launch(products.beamform, run.view(weights, 2), run.view(out, 2), span=8)
+
+
+def correlate(signal: Tensor, beams: Tensor, lengths: Tensor | None, out: Tensor) -> None:
+    run = _Pass(signal, lengths, beams, 2, _WARP)
+    partial, height = run.partial_sums(out), min(_padded(run.channels), 8)
+    arguments = run.view(beams, 2), run.span_view(partial, 2)
+    run.launch(
+        products.correlate,
+        *arguments,
+        deep=-(-run.channels // height),
+        height=height,
+        span=8 // height,
+    )
+    run.add_up(partial, out)
+
+
+def _launch_on_matrices(kernel: Any, matrices: Tensor, *arguments: Any, **constants: Any) -> None:
+    order = matrices.shape[-1]
+    count, tiling = matrices.numel() // order**2, _tiling(matrices, order, 8, 1)
+    grid, epsilon = (-(-count // tiling["width"]),), torch.finfo(matrices.dtype).eps
+    launch(kernel, grid, matrices, count, order, *arguments, epsilon=epsilon, **tiling, **constants)
+
+
+def _matrices(*tensors: Tensor) -> list[View]:
+    return [_view(each, -1, *each.shape[-2:]) for each in tensors]
+
+
+def hermitian_solve(matrices: Tensor, right: Tensor, out: Tensor) -> None:
+    order, columns = right.shape[-2:]
+    views, at_once = _matrices(matrices, right, out), 1 if columns == 1 else _padded(order)
+    _launch_on_matrices(cholesky.hermitian_solve, matrices, columns, *views, at_once=at_once)
+
+
+def principal_eigenpair(
+    matrices: Tensor,
+    metrics: Tensor,
+    totals: list[Tensor],
+    loading: float,
+    reference: int,
+    *out: Tensor,
+) -> None:
+    dtype = matrices.dtype
+    _launch_on_matrices(
+        eigenpair.principal_eigenpair,
+        matrices,
+        *_matrices(matrices, metrics),
+        tuple(each.contiguous() for each in totals),
+        loading,
+        reference,
+        tuple(map(_numbers, out)),
+        negligible=negligible_power(dtype),
+        negligible_weight=negligible_weight(dtype),
+        rounds=math.ceil((3 - math.log2(torch.finfo(dtype).eps)) / 3),
+    )
