@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 from torch_rtf.acoustics.geometry import circle, on_circle
 from torch_rtf.acoustics.resampling import resample
 from torch_rtf.experiments.mixing import noise_gain, pink_noise, spatialise, spatialise_moving
-from torch_rtf.experiments.rooms import simulate
+from torch_rtf.experiments.rooms import Room
 from torch_rtf.metrics import stoi
 
 RATE = 16_000
@@ -94,7 +94,7 @@ def walking_scene(seed: int, *, held_out: bool = True) -> Scene:
     centre, start = torch.tensor([3.1, 2.4, 1.2]), 360 * float(torch.rand((), generator=generator))
     path = on_circle(start + torch.linspace(0, 120, 41), 1.5) + torch.tensor([0, 0, 0.4])
     sources = centre + torch.cat([path, on_circle(torch.tensor([start - 100]), 2)])
-    rirs = simulate((6, 5, 2.8), 0.25, centre + circle(6, 0.06), sources, RATE)
+    rirs = Room((6, 5, 2.8), 0.3).simulate(centre + circle(6, 0.06), sources)
     speech = spatialise_moving(audio(utterances(held_out)[seed]), rirs[:-1])
     speech = pad(speech, (2 * RATE, 0))
     noise = spatialise(noise_source(NOISES[seed % 4], speech.shape[-1], generator), rirs[-1])

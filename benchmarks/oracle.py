@@ -1,8 +1,11 @@
-"""GEVD and MVDR in float64 NumPy and SciPy, one bin at a time. Shares no code with the library."""
+"""The methods in plain float64 NumPy and SciPy. This shares no code with the library."""
 
 import numpy as np
 import scipy.linalg
 import scipy.signal
+import scipy.sparse.linalg
+import scipy.spatial
+import scipy.special
 
 LOADING = 1e-5
 
@@ -47,3 +50,26 @@ def enhance(waveform, noise_samples, n_fft, reference=0):
     is_noise = np.broadcast_to(centres + n_fft / 2 <= noise_samples, specgram.shape[1:])
     beam = mask_beamformer(specgram, ~is_noise, is_noise, reference)
     return scipy.signal.istft(beam, **options)[1][: waveform.shape[-1]]
+
+
+def diffusion_map(points, epsilon, rank):
+    """Eigenvalues, eigenvectors, root degrees and the absolute ε of ``(point, feature)``."""
+    points = np.asarray(points, np.float64)
+    norms = (points**2).sum(1)
+    distances = np.maximum(norms[:, None] + norms - 2 * (points @ points.T), 0)
+    width = epsilon * np.median(distances[np.triu(np.ones(distances.shape, bool), 1)])
+    affinity = np.exp(-distances / width)
+    roots = np.sqrt(affinity.sum(1))[:, None]
+    symmetric = affinity / roots / roots.T
+    if len(points) > 20 * rank:
+        values, vectors = scipy.sparse.linalg.eigsh(symmetric, rank + 1, which="LA")
+    else:
+        values, vectors = scipy.linalg.eigh(symmetric)
+    return values[::-1][: rank + 1], vectors[:, ::-1][:, : rank + 1], roots, width
+
+
+def nystrom(points, values, queries, epsilon, rank):
+    eigenvalues, vectors, roots, width = diffusion_map(points, epsilon, rank)
+    distances = scipy.spatial.distance.cdist(queries, points, "sqeuclidean")
+    weights = scipy.special.softmax(-distances / width, 1)
+    return weights @ (vectors / roots / eigenvalues) @ ((vectors * roots).T @ np.asarray(values))

@@ -44,3 +44,8 @@ def data():
     if not os.environ.get("TORCH_RTF_DATA"):
         pytest.skip("TORCH_RTF_DATA does not name the folder of public test data")
     return Path(os.environ["TORCH_RTF_DATA"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["TORCH_RTF_CACHE"] = str(tmp_path_factory.mktemp("cache"))

@@ -8,7 +8,17 @@ import torch
 from torch import nn
 
 from tests.signals import complex_noise, mixture
-from torch_rtf import GEVD, MVDR, PSD, STFT, MaskBeamformer, SoudenMVDR, metrics
+from torch_rtf import (
+    GEVD,
+    MVDR,
+    PSD,
+    STFT,
+    MaskBeamformer,
+    NystromExtension,
+    RTFManifold,
+    SoudenMVDR,
+    metrics,
+)
 from torch_rtf import functional as F
 
 
@@ -47,6 +57,53 @@ def steered(frames):
     return specgram, complex_noise(2, 5, 3), psd_n
 
 
+class Method(nn.Module):
+    def __init__(self, module, name):
+        super().__init__()
+        self.module, self.name = module, name
+
+    def forward(self, *arguments):
+        return getattr(self.module, self.name)(*arguments)
+
+
+def manifold():
+    rirs = torch.randn(3, 4) + 0.3 * torch.randn(12, 3, 4)
+    return RTFManifold.from_rirs(
+        rirs, 8000, n_fft=16, positions=torch.rand(12, 3), epsilon=1, rank=4
+    )
+
+
+def near(fitted):
+    """Inputs from a talker between the manifold's first two positions, in noise."""
+
+    def make_inputs(frames):
+        specgram, mask_s, mask_n = mixture(2, channels=3, frames=frames)
+        steering = torch.view_as_complex(fitted.steering)[:, :2].mean(1).unsqueeze(-1)
+        talker = steering * complex_noise(2, 1, 9, frames) * mask_s[:, None]
+        return 3 * talker + complex_noise(*specgram.shape), mask_s, mask_n, lengths(frames)
+
+    return make_inputs
+
+
+def with_manifold(method):
+    fitted = manifold()
+    if method == "estimator":
+        return WithLengths(MaskBeamformer(estimator=fitted)), near(fitted)
+    if method == "project":
+        return Method(fitted, method), lambda n: (complex_noise(2, 9, 3),)
+
+    def make_inputs(frames):
+        specgram, *masks, _ = near(fitted)(frames)
+        return [F.psd(specgram, mask) for mask in masks]
+
+    return Method(fitted, method), make_inputs
+
+
+def extension():
+    fitted = NystromExtension.fit(complex_noise(20, 3), epsilon=0.5, rank=5)
+    return fitted, lambda n: (complex_noise(2, n, 3),)
+
+
 def stoi(estimate, reference, *, lengths):
     return metrics.stoi(estimate, reference=reference, sample_rate=8000, lengths=lengths)
 
@@ -60,6 +117,11 @@ CASES = {
     "SoudenMVDR": lambda: (SoudenMVDR(), covariances),
     "MaskBeamformer": lambda: (WithLengths(MaskBeamformer()), masked),
     "with an estimator": lambda: (WithLengths(MaskBeamformer(estimator=GEVD())), masked),
+    "NystromExtension": extension,
+    "RTFManifold": lambda: with_manifold("forward"),
+    "RTFManifold.locate": lambda: with_manifold("locate"),
+    "RTFManifold.project": lambda: with_manifold("project"),
+    "with a manifold": lambda: with_manifold("estimator"),
     "stoi": lambda: (WithLengths(stoi), lambda n: (*torch.randn(2, 2, 200 * n), lengths(200 * n))),
 }
 

@@ -17,6 +17,13 @@ if TYPE_CHECKING:
     from torch_rtf.beamforming.mask_beamformer import MaskBeamformer as MaskBeamformer
     from torch_rtf.beamforming.mvdr import MVDR as MVDR
     from torch_rtf.beamforming.souden import SoudenMVDR as SoudenMVDR
+    from torch_rtf.manifold.graph import HeatKernelGraph as HeatKernelGraph
+    from torch_rtf.manifold.nystrom import NystromExtension as NystromExtension
+    from torch_rtf.manifold.rtf_manifold import RTFManifold as RTFManifold
+    from torch_rtf.beamforming.wpe import WPE as WPE
+    from torch_rtf.mixture.dictionary import SpatialDictionary as SpatialDictionary
+    from torch_rtf.mixture.em import WatsonMixtureEM as WatsonMixtureEM
+    from torch_rtf.pipelines.meeting.separator import MeetingSeparator as MeetingSeparator
     from torch_rtf.pipelines.enhancer import Enhancer as Enhancer
 
 _HOMES = {
@@ -28,7 +35,14 @@ _HOMES = {
     "MaskBeamformer": "beamforming.mask_beamformer",
     "MVDR": "beamforming.mvdr",
     "SoudenMVDR": "beamforming.souden",
+    "HeatKernelGraph": "manifold.graph",
+    "NystromExtension": "manifold.nystrom",
+    "RTFManifold": "manifold.rtf_manifold",
+    "SpatialDictionary": "mixture.dictionary",
+    "WatsonMixtureEM": "mixture.em",
+    "WPE": "beamforming.wpe",
     "Enhancer": "pipelines.enhancer",
+    "MeetingSeparator": "pipelines.meeting.separator",
 }
 _SUBMODULES = ("functional", "metrics")
 

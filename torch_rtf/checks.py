@@ -1,6 +1,7 @@
 """Argument checks for the tensor interface. They read shapes and dtypes, never values."""
 
 import math
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -16,6 +17,7 @@ _VECTORS = ("freq", "channel")
 _SAMPLES = (("sample",), "floating-point")
 _MASK = ("freq", "time")
 _COMPLEX = "complex64 or complex128"
+_REAL_OR_COMPLEX = "floating-point or complex"
 
 #: Every tensor argument's name, with its axes after the batch axes and the numbers it holds.
 GLOSSARY: dict[str, tuple[tuple[str, ...], str]] = {
@@ -33,6 +35,9 @@ GLOSSARY: dict[str, tuple[tuple[str, ...], str]] = {
     "psd_n": (_MATRICES, _COMPLEX),
     "rtf": (_VECTORS, _COMPLEX),
     "beamform_weights": (_VECTORS, _COMPLEX),
+    "points": (("point", "feature"), _REAL_OR_COMPLEX),
+    "values": (("point", "value"), _REAL_OR_COMPLEX),
+    "queries": (("feature",), _REAL_OR_COMPLEX),
     "lengths": ((), "integer"),
 }
 
@@ -40,6 +45,8 @@ GLOSSARY: dict[str, tuple[tuple[str, ...], str]] = {
 def _holds(dtype: torch.dtype, numbers: str) -> bool:
     if numbers == _COMPLEX:
         return dtype in (torch.complex64, torch.complex128)
+    if numbers == _REAL_OR_COMPLEX:
+        return dtype.is_floating_point or dtype.is_complex
     if numbers == "integer":
         return not (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool)
     return not dtype.is_complex if numbers == "real" else dtype.is_floating_point
@@ -130,6 +137,12 @@ def check_number(name: str, value: object, minimum: float, maximum: float = math
         raise TypeError(f"{name} must be a number, not {value!r}.")
     _check_range(name, float(value), minimum, maximum)
     return float(value)
+
+
+def check_choice(name: str, value: object, choices: Iterable[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} is {value!r}. Choose from {list(choices)}.")
+    return value
 
 
 def check_flag(name: str, value: object) -> bool:

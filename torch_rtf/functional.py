@@ -5,5 +5,7 @@ from torch_rtf.beamforming.filtering import apply_beamforming
 from torch_rtf.beamforming.gevd import rtf_gevd
 from torch_rtf.beamforming.mvdr import mvdr_weights_rtf
 from torch_rtf.beamforming.souden import mvdr_weights_souden
+from torch_rtf.beamforming.wpe import wpe
+from torch_rtf.mixture.watson import watson_concentration, watson_log_normaliser
 
-__all__ = ["apply_beamforming", "mvdr_weights_rtf", "mvdr_weights_souden", "psd", "rtf_gevd"]
+__all__ = ["apply_beamforming", "mvdr_weights_rtf", "mvdr_weights_souden", "psd", "rtf_gevd", "watson_concentration", "watson_log_normaliser", "wpe"]

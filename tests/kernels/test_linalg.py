@@ -15,6 +15,8 @@ def test_hermitian_solve(backend, dtype, size):
     right = complex_noise(11, size, 3, dtype=torch.complex128)
     actual = kernels.hermitian_solve(matrices.to(dtype), right.to(dtype))
     assert error(actual, torch.linalg.solve(matrices, right)) < tolerance(dtype)
+    expected = 1 + torch.linalg.slogdet(matrices).logabsdet
+    assert error(1 + kernels.log_determinant(matrices.to(dtype)), expected) < tolerance(dtype)
 
 
 def test_an_indefinite_matrix_gives_a_finite_solution(backend):
@@ -53,6 +55,7 @@ def test_first_and_second_derivatives(backend, size):
 
     for check in gradcheck, gradgradcheck:
         assert check(kernels.hermitian_solve, (b, right), fast_mode=True)
+        assert check(kernels.log_determinant, (b,), fast_mode=True)
         assert check(phase_free_results, (a, b), fast_mode=True)
         assert check(value, (a, b), fast_mode=True)
 

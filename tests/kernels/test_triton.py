@@ -71,7 +71,7 @@ def test_the_gradients_of_every_product(both):
 def test_solve_and_eigenpair(both, size, ratio, dtype):
     def results(a, b):
         pair = kernels.principal_eigenpair(a, b, 1e-5, size - 1)
-        value = (pair.value * pair.gain + pair.gap)[:, None]
+        value = (pair.value * pair.gain + pair.gap + kernels.log_determinant(b))[:, None]
         return torch.cat(
             [pair.rtf, pair.weights, value, kernels.hermitian_solve(b, a[..., :1])[..., 0]], -1
         )
@@ -148,7 +148,7 @@ def test_kernels_compile_without_spills(capability):
         command, cwd=Path(__file__).parents[2], env=environment, text=True
     )
     kernels = [line.split() for line in printed.splitlines()]
-    assert len({name for _, name, _, _ in kernels}) == 7
+    assert len({name for _, name, _, _ in kernels}) == 8
     assert [each for each in kernels if each[-1] != "0"] == []
 
 

@@ -32,6 +32,7 @@ def launches(channels, dtype):
         psd_s, psd_n, *totals = ops.outer_sums(signal, masks, lengths)
         weights = ops.principal_eigenpair(psd_s, psd_n, totals, 1e-5, 0)[-1]
         ops.hermitian_solve(psd_n, psd_s)
+        ops.cholesky_diagonal(psd_n)
         ops.correlate(signal, ops.beamform(signal, weights, None, True), lengths)
         ops.quadratic_forms(signal, [psd_s, psd_n], totals, lengths, False)
         ops.blended_filter(signal, [psd_s, psd_n], masks, None)

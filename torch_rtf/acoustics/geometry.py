@@ -1,7 +1,15 @@
 """Microphone positions, ``(channel, 3)`` in metres."""
 
+import re
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor
+
+from torch_rtf.checks import MOST_CHANNELS
+
+# Metres across. Outside these, the numbers are plainly in another unit.
+_NARROWEST, _WIDEST = 0.004, 3
 
 
 def on_circle(azimuths: Tensor, radius: float) -> Tensor:
@@ -12,3 +20,87 @@ def on_circle(azimuths: Tensor, radius: float) -> Tensor:
 
 def circle(count: int, radius: float) -> Tensor:
     return on_circle(torch.arange(count) * (360 / count), radius)
+
+
+def line(count: int, length: float) -> Tensor:
+    """Along x."""
+    return torch.linspace(-length / 2, length / 2, count)[:, None] * torch.tensor([1.0, 0, 0])
+
+
+def cube(side: float) -> Tensor:
+    return torch.cartesian_prod(*[torch.tensor([-side / 2, side / 2])] * 3)
+
+
+def _centre_and(ring: Tensor) -> Tensor:
+    return torch.cat([torch.zeros(1, 3), ring])
+
+
+_NAMED: dict[str, Callable[[], Tensor]] = {
+    "libricss": lambda: _centre_and(circle(6, 0.0425)),
+    "uma8": lambda: _centre_and(on_circle(90 - 60 * torch.arange(6.0), 0.043)),
+    "respeaker": lambda: on_circle(180 + 90 * torch.arange(4.0), 0.032),
+    "chime4": lambda: torch.tensor([[x, y, -0.02 * (x == 0 and y > 0)] for y in (0.095, -0.095) for x in (-0.1, 0, 0.1)]),
+    "ami": lambda: circle(8, 0.1),
+    "cube": lambda: cube(0.04),
+}
+#: For devices that record more channels than they have microphones: how many, and which to use.
+RAW_CHANNELS = {"uma8": (8, range(7)), "respeaker": (6, range(1, 5))}
+PRESETS = (*_NAMED, "circle:COUNT:RADIUS", "line:COUNT:LENGTH", "cube:SIDE")
+
+
+def preset_key(name: str) -> str:
+    return re.sub(r"(?<=[a-z])[-_ ]", "", name.lower())
+
+
+def preset(name: str) -> Tensor:
+    """One of ``PRESETS``, with sizes in metres."""
+    key = preset_key(name)
+    if key in _NAMED:
+        return _NAMED[key]()
+    if found := re.fullmatch(r"(circle|line):(\d{1,3}):(\d*\.?\d+)", key):
+        return (circle if found[1] == "circle" else line)(max(1, int(found[2])), float(found[3]))
+    if found := re.fullmatch(r"cube:(\d*\.?\d+)", key):
+        return cube(float(found[1]))
+    raise ValueError(f"{name} is neither a file nor a preset. The presets are {', '.join(PRESETS)}.")
+
+
+def checked_microphones(positions: Tensor | Sequence[Sequence[float]] | str) -> Tensor:
+    """Float64 positions around their own centre, from ``(channel, 2 or 3)`` or a preset's name."""
+    points = preset(positions) if isinstance(positions, str) else torch.as_tensor(positions)
+    if points.ndim != 2 or points.shape[1] not in (2, 3) or not 2 <= len(points) <= MOST_CHANNELS:
+        raise ValueError(
+            f"An array needs 2 to {MOST_CHANNELS} rows of x, y and z, but this one has the shape {tuple(points.shape)}."
+        )
+    if not points.isfinite().all():
+        raise ValueError("A microphone's position is NaN or infinite.")
+    points = torch.nn.functional.pad(points.detach().double(), (0, 3 - points.shape[1]))
+    gaps = (points[:, None] - points).norm(dim=-1)
+    width, nearest = float(gaps.max()), gaps.fill_diagonal_(torch.inf).min()
+    if width > _WIDEST or 0 < width < _NARROWEST:
+        raise ValueError(
+            f"The array would be {width:g} m across, but {_NARROWEST} to {_WIDEST} m is expected. "
+            "Give positions in metres, or state the unit in a table's header, as in x (cm)."
+        )
+    if nearest < 1e-4:
+        first, second = (gaps == nearest).nonzero()[0].tolist()
+        raise ValueError(f"Microphones {first} and {second} are at the same place. Correct one.")
+    return points - points.mean(0)
+
+
+def line_axis(microphones: Tensor) -> Tensor | None:
+    """The direction of centred microphones that lie on a line, as seen from above."""
+    _, spread, axes = torch.linalg.svd(microphones[:, :2])
+    if spread[0] < _NARROWEST / 2:
+        raise ValueError("The microphones lie on a vertical line, which cannot tell azimuths apart.")
+    if spread[1] > 0.03 * spread[0]:
+        return None
+    return torch.nn.functional.pad(axes[0] * axes[0, axes[0].abs().argmax()].sign(), (0, 1))
+
+
+def checked_sources(positions: Tensor, count: int) -> Tensor:
+    positions = torch.as_tensor(positions).detach().float().clone()
+    if positions.shape != (count, 3) or not positions.isfinite().all():
+        raise ValueError(
+            f"positions must be {count} finite rows of x, y and z, but its shape is {tuple(positions.shape)}."
+        )
+    return positions

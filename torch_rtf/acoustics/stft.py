@@ -16,6 +16,28 @@ def default_n_fft(sample_rate: int, seconds: float = 0.128) -> int:
     return min(sizes, key=lambda size: abs(math.log(size / (seconds * sample_rate))))
 
 
+def check_n_fft(n_fft: int | None, sample_rate: int, seconds: float = 0.128) -> int:
+    """For the models and pipelines, whose hop is a quarter of a frame."""
+    size = check_integer(
+        "n_fft", default_n_fft(sample_rate, seconds) if n_fft is None else n_fft, 16, 1 << 16
+    )
+    if size % 4:
+        raise ValueError(f"n_fft must be a multiple of 4, not {size}.")
+    return size
+
+
+def n_fft_like(
+    model_n_fft: int, model_rate: int, sample_rate: int, asked: int | None = None
+) -> int:
+    """The size whose bins lie where a fitted model's do, so that it serves this sample rate."""
+    size = check_n_fft(4 * round(model_n_fft * sample_rate / model_rate / 4), sample_rate)
+    if asked not in (None, size):
+        raise ValueError(
+            f"n_fft is {asked}, but the model needs n_fft={size} at {sample_rate} Hz. Leave it out."
+        )
+    return size
+
+
 def _before(lengths: Tensor, size: int, signal: Tensor, axes: int) -> Tensor:
     """Marks the first ``lengths`` of ``size`` steps, for a signal with ``axes`` axes of its own."""
     check_tensor("lengths", lengths)

@@ -2,7 +2,11 @@
 
 from typing import NamedTuple, Protocol
 
+import torch
 from torch import Tensor
+
+from torch_rtf.kernels.loading import scale, unit_gain
+from torch_rtf.kernels.perturbation import is_deaf
 
 
 class RTFEstimate(NamedTuple):
@@ -17,3 +21,19 @@ class RTFEstimator(Protocol):
     def __call__(self, psd_x: Tensor, psd_n: Tensor) -> RTFEstimate:
         """Both covariances are ``(..., freq, channel, channel)`` weighted means."""
         ...
+
+
+def estimate_along(direction: Tensor, reference: int, confidence: Tensor) -> RTFEstimate:
+    """From ``(..., freq, channel)`` of any scale. The RTF is huge where the reference is deaf."""
+    direction = scale(
+        direction, unit_gain(torch.view_as_real(direction.resolve_conj()).abs().amax((-2, -1)))[0]
+    )
+    pivot = direction[..., reference, None]
+    rtf = direction / pivot.masked_fill(is_deaf(pivot), torch.finfo(pivot.dtype).eps)
+    rtf = rtf.masked_fill(torch.arange(rtf.shape[-1], device=rtf.device) == reference, 1)
+    return RTFEstimate(rtf, unit_norm(rtf), confidence)
+
+
+def unit_norm(vectors: Tensor) -> Tensor:
+    pairs = torch.view_as_real(vectors)
+    return torch.view_as_complex(pairs / torch.linalg.vector_norm(pairs, 2, (-2, -1), True))

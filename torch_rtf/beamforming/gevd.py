@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torch_rtf import kernels
 from torch_rtf.beamforming.batching import match_batch
-from torch_rtf.beamforming.estimator import RTFEstimate
+from torch_rtf.beamforming.estimator import RTFEstimate, unit_norm
 from torch_rtf.beamforming.reference import ReferencedLayer
 from torch_rtf.checks import batch_shape, check_reference
 from torch_rtf.kernels.loading import DEFAULT_LOADING, trace
@@ -18,7 +18,7 @@ def _solve(
     channels = psd_x.shape[-1]
     reference = check_reference(reference_channel, channels)
     if psd_n is None:
-        psd_n = torch.eye(channels, dtype=psd_x.dtype, device=psd_x.device).expand_as(psd_x)
+        psd_n = kernels.identity_like(psd_x)
     return kernels.principal_eigenpair(*match_batch(batch, psd_x, psd_n), loading, reference)
 
 
@@ -61,6 +61,6 @@ class GEVD(ReferencedLayer):
 
     def forward(self, psd_x: Tensor, psd_n: Tensor | None = None) -> RTFEstimate:
         pair = _solve(psd_x, psd_n, self.reference_channel, self.loading)
-        pairs = torch.view_as_real(pair.rtf)
-        steering = torch.view_as_complex(pairs / torch.linalg.vector_norm(pairs, 2, (-2, -1), True))
-        return RTFEstimate(pair.rtf, steering, _confidence(pair, psd_x, psd_n is not None))
+        return RTFEstimate(
+            pair.rtf, unit_norm(pair.rtf), _confidence(pair, psd_x, psd_n is not None)
+        )

@@ -17,6 +17,10 @@ class Request(argparse.Namespace):
     output: str  #: as typed, since a trailing slash means a folder
     multirun: bool
 
+    def files_read(self) -> list[Path]:
+        """Everything that the command line names as an input."""
+        return [*self.inputs, *(each for each in vars(self).values() if isinstance(each, Path))]
+
 
 def _options(config: str) -> str:
     """A config's own text, after that of the plain configs which it includes."""
@@ -53,14 +57,24 @@ def _enhance() -> argparse.ArgumentParser:
     parser.add_argument(
         "--mic-files", action="store_true", help="the inputs are one recording's microphones"
     )
+    parser.add_argument("--manifold", type=Path, metavar="FILE", help="made by fit-manifold")
+    return parser
+
+
+def _fit(command: str) -> argparse.ArgumentParser:
+    parser = _parser(command, "SOURCE", "FILE")
+    parser.add_argument(
+        "--positions", type=Path, metavar="FILE", help="a table of each source's x, y and z"
+    )
     return parser
 
 
 _SUMMARIES = {
     "demo": "Simulate a noisy room, enhance it, and write the audio, sonograms and scores.",
     "enhance": "Enhance the speech in array recordings.",
+    "fit-manifold": "Learn a room's RTFs from a folder of audio, an npz or SOFA file, or MIRaGe.",
 }
-_PARSERS = {"demo": _demo, "enhance": _enhance}
+_PARSERS = {"demo": _demo, "enhance": _enhance, "fit-manifold": lambda: _fit("fit-manifold")}
 
 
 def parse(words: Sequence[str]) -> Request:
@@ -84,4 +98,6 @@ def parse(words: Sequence[str]) -> Request:
             f" {each} is no file, so it counts as an option." for each in request.overrides
         )
         parser.error(f"name an input.{taken}")
+    if request.command.startswith("fit-") and len(request.inputs) > 1:
+        parser.error("name one source. For many audio files, name their folder.")
     return request

@@ -9,7 +9,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from torch_rtf.cli.arguments import Request
-from torch_rtf.cli.errors import USER_ERRORS, report
+from torch_rtf.cli.errors import USER_ERRORS, about, report
 from torch_rtf.io.reading import natural_order
 
 Recordings = dict[str, list[Path]]
@@ -49,9 +49,10 @@ def for_each(recordings: Recordings, process: Callable[[str, list[Path]], None])
     failed = 0
     for stem, paths in recordings.items():
         try:
-            process(stem, paths)
+            with about(paths[0]):
+                process(stem, paths)
         except USER_ERRORS as error:
-            report(error, str(paths[0]))
+            report(error)
             failed += 1
     if failed and len(recordings) > 1:
         report(f"{failed} of {len(recordings)} recordings failed.")

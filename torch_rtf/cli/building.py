@@ -1,8 +1,15 @@
 """Objects that several commands build from their options."""
 
-import torch
+from pathlib import Path
 
+import torch
+from tqdm import tqdm
+
+from torch_rtf.cli.arguments import Request
 from torch_rtf.cli.jobs import Options
+from torch_rtf.files import check_target
+from torch_rtf.io.responses import ResponseSet, read_responses
+from torch_rtf.manifold.rtf_manifold import RTFManifold
 from torch_rtf.pipelines.enhancer import Enhancer
 
 
@@ -11,13 +18,37 @@ def device_from(options: Options) -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        return torch.zeros(1, device=name).cpu().new_zeros(1, device=name).device
+        return torch.zeros(1, device=name).cpu().to(name).device
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         cause = str(error).splitlines()[0].split(". ")[0]
         raise ValueError(f"device={name} cannot be used: {cause}. Try device=cpu.") from None
 
 
-def enhancer_from(options: Options, sample_rate: int) -> Enhancer:
-    return Enhancer(
-        sample_rate, **{key: options[key] for key in ("reference_channel", "window", "n_fft")}
-    )
+def enhancer_from(
+    options: Options, sample_rate: int, manifold: RTFManifold | None = None
+) -> Enhancer:
+    settings = {key: options[key] for key in ("reference_channel", "window", "n_fft")}
+    return Enhancer(sample_rate, manifold=manifold, **settings)
+
+
+def calibration_from(request: Request, options: Options) -> ResponseSet:
+    """The responses or recordings to fit to, on the chosen device."""
+    device = device_from(options)
+    settings = {
+        key: options[key] for key in ("channels", "sample_rate", "mirage_array", "mirage_t60")
+    }
+    found = read_responses(request.inputs[0], positions=request.positions, **settings)
+    if isinstance(found.signals, torch.Tensor):
+        return found._replace(signals=found.signals.to(device))
+    files = tqdm(found.signals, "reading", len(found.files), leave=False, disable=None)
+    return found._replace(signals=(each.to(device) for each in files))
+
+
+def model_target(request: Request, found: ResponseSet, default_stem: str) -> Path:
+    target = Path(request.output)
+    if target.is_dir() or request.output.endswith(("/", "\\")):
+        target /= f"{default_stem}.safetensors"
+    if target.suffix.lower() == ".png":
+        raise ValueError(f"{target} would be a model, not a picture. Name it .safetensors.")
+    check_target(target, [*found.files, *request.files_read()])
+    return target

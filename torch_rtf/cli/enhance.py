@@ -1,6 +1,5 @@
 """``torch-rtf enhance``"""
 
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -14,6 +13,7 @@ from torch_rtf.files import check_target
 from torch_rtf.io.pictures import write_picture
 from torch_rtf.io.reading import AudioFiles
 from torch_rtf.io.writing import SUFFIXES, audio_writer
+from torch_rtf.manifold.rtf_manifold import RTFManifold
 
 _UNWRITABLE_AUDIO = (".mp3", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".w64", ".caf")
 
@@ -34,7 +34,9 @@ def _names_one_file(output: str, recordings: int) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def _enhance(recording: AudioFiles, target: Path, options: Options) -> None:
+def _enhance(
+    recording: AudioFiles, target: Path, options: Options, manifold: RTFManifold | None
+) -> None:
     if len(recording.channels) < 2:
         raise ValueError(
             f"{recording.name} gives one channel, but beamforming needs at least two. "
@@ -49,7 +51,7 @@ def _enhance(recording: AudioFiles, target: Path, options: Options) -> None:
         progress_bar(target.name, samples / rate) as bar,
         audio_writer(target, rate, samples=samples) as append,
     ):
-        references, stretches = enhancer_from(options, rate).stream(
+        references, stretches = enhancer_from(options, rate, manifold).stream(
             recording, noise=options["noise"]
         )
         reference, done = int(references), 0
@@ -66,22 +68,20 @@ def _enhance(recording: AudioFiles, target: Path, options: Options) -> None:
     print(f"{target} ({samples / rate:.1f} s, reference channel {reference})")
 
 
-def _process(
-    request: Request, options: Options, is_file: bool, stem: str, paths: list[Path]
-) -> None:
-    target = Path(request.output) if is_file else Path(request.output, f"{stem}.wav")
-    for each in [target, target.with_suffix(".png")][: 1 + options["plot"]]:
-        check_target(each, request.inputs)
-    with AudioFiles(paths, channels=options["channels"], device=device_from(options)) as recording:
-        _enhance(recording, target, options)
-
-
 @torch.no_grad()
 def run(request: Request, options: Options) -> int:
-    # Bad options fail once, and before any file is read.
+    # Bad options fail once, and before any audio is read.
     check_flag("plot", options["plot"])
-    device_from(options)
     enhancer_from(options, SAMPLE_RATES[0])
-    recordings = recordings_of(request)
+    device, recordings = device_from(options), recordings_of(request)
+    manifold = RTFManifold.load(request.manifold).to(device) if request.manifold else None
     is_file = _names_one_file(request.output, len(recordings))
-    return for_each(recordings, partial(_process, request, options, is_file))
+
+    def process(stem: str, paths: list[Path]) -> None:
+        target = Path(request.output) if is_file else Path(request.output, f"{stem}.wav")
+        for each in [target, target.with_suffix(".png")][: 1 + options["plot"]]:
+            check_target(each, request.files_read())
+        with AudioFiles(paths, channels=options["channels"], device=device) as recording:
+            _enhance(recording, target, options, manifold)
+
+    return for_each(recordings, process)

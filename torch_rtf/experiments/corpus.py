@@ -1,6 +1,54 @@
 """Dry speech for simulated scenes."""
 
+import re
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
+
+from torch import Tensor
+
+from torch_rtf.acoustics.resampling import resample
+from torch_rtf.io.reading import natural_order, read_audio
+from torch_rtf.io.tables import read_text
 
 #: Synthetic speech: our own sentences, spoken by three public-domain Piper voices, at 16 kHz.
 BUNDLED = Path(__file__).parent / "speech"
+
+
+@lru_cache(maxsize=128)
+def read_mono(path: Path, sample_rate: int) -> Tensor:
+    """The first channel, resampled. The result is shared, so leave it as it is."""
+    waveform, rate = read_audio(path, channels=[0])
+    return resample(waveform[0], rate, sample_rate)
+
+
+class Utterance(NamedTuple):
+    path: Path
+    speaker: str
+    text: str  #: empty where there is no transcript
+
+    def read(self, sample_rate: int) -> Tensor:
+        return read_mono(self.path, sample_rate)
+
+
+def utterances_in(folder: Path) -> list[Utterance]:
+    """The audio files at any depth. A name's part before the first - or _ is its speaker.
+
+    Transcripts are lines of a file's stem and its words, in ``transcripts.tsv`` or LibriSpeech's
+    ``*.trans.txt``.
+    """
+    paths = [p for p in folder.rglob("[!.]*") if p.suffix.lower() in (".wav", ".flac", ".ogg")]
+    if not paths:
+        raise ValueError(f"{folder} holds no WAV, FLAC or Ogg files of speech.")
+    lists = [*folder.rglob("transcripts.tsv"), *folder.rglob("*.trans.txt"), *folder.parent.glob("transcripts.tsv")]
+    rows = (line.split(None, 1) for each in lists for line in read_text(each).splitlines())
+    texts = {row[0].removesuffix(".flac"): row[1].strip() for row in rows if len(row) == 2}
+    paths.sort(key=natural_order)
+    return [Utterance(p, re.split("[-_]", p.stem)[0], texts.get(p.stem, "")) for p in paths]
+
+
+def by_speaker(utterances: list[Utterance]) -> dict[str, list[Utterance]]:
+    voices: dict[str, list[Utterance]] = {}
+    for each in utterances:
+        voices.setdefault(each.speaker, []).append(each)
+    return voices

@@ -7,7 +7,7 @@ from torch.nn.functional import pad
 from torch_rtf.acoustics.geometry import circle
 from torch_rtf.experiments.corpus import BUNDLED
 from torch_rtf.experiments.mixing import noise_gain, pink_noise, spatialise
-from torch_rtf.experiments.rooms import simulate
+from torch_rtf.experiments.rooms import Room
 from torch_rtf.io.reading import read_audio
 
 RATE = 16_000
@@ -22,7 +22,7 @@ def noisy_room(snr_db: float, t60: float, seed: int) -> tuple[Tensor, Tensor]:
     sentences = [read_audio(BUNDLED / f"ljspeech-0{index}.ogg")[0][0] for index in range(3)]
     dry = torch.cat([pad(each, (RATE // 2, 0)) for each in sentences])
     microphones = torch.tensor(_ARRAY_CENTRE) + circle(6, 0.08)
-    rirs = simulate(_ROOM, t60, microphones, torch.tensor(_TALKER_THEN_NOISES), RATE)
+    rirs = Room(_ROOM, t60, RATE).simulate(microphones, torch.tensor(_TALKER_THEN_NOISES))
     speech = spatialise(dry, rirs[0])
     noise = spatialise(torch.stack([pink_noise(len(dry), generator) for _ in rirs[1:]]), rirs[1:])
     noise = noise.sum(0) + 0.01 * noise.std() * torch.randn(speech.shape, generator=generator)

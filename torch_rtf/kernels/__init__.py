@@ -1,6 +1,6 @@
 """The few hot primitives that everything else is written in."""
 
-from torch_rtf.kernels.linalg import Eigenpair, hermitian_solve, principal_eigenpair
+from torch_rtf.kernels.linalg import Eigenpair, hermitian_inverse, identity_like, log_determinant, hermitian_solve, principal_eigenpair
 from torch_rtf.kernels.products import (
     beamform,
     blended_filter,
@@ -16,7 +16,10 @@ __all__ = [
     "beamform",
     "blended_filter",
     "correlate",
+    "hermitian_inverse",
     "hermitian_solve",
+    "identity_like",
+    "log_determinant",
     "outer_sums",
     "principal_eigenpair",
     "quadratic_forms",

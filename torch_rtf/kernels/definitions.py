@@ -18,7 +18,7 @@ from torch_rtf.kernels.precision import matmul
 _MATRICES_PER_EIGH = 2048
 
 
-def _zero_padding(frames: Tensor, lengths: Tensor | None) -> Tensor:
+def zero_padding(frames: Tensor, lengths: Tensor | None) -> Tensor:
     if lengths is None:
         return frames
     lengths = lengths.reshape(*lengths.shape, *[1] * (frames.ndim - lengths.ndim))
@@ -27,7 +27,7 @@ def _zero_padding(frames: Tensor, lengths: Tensor | None) -> Tensor:
 
 def _by_bin(signal: Tensor, lengths: Tensor | None) -> Tensor:
     """``(*items, freq, channel, time)``, laid out for BLAS."""
-    return _zero_padding(signal, lengths).transpose(-3, -2).contiguous()
+    return zero_padding(signal, lengths).transpose(-3, -2).contiguous()
 
 
 def one_speaker_axis(tensor: Tensor, signal: Tensor, axes: int) -> Tensor:
@@ -44,7 +44,7 @@ def outer_sums(signal: Tensor, weights: list[Tensor], lengths: Tensor | None) ->
     """Σₜ w x xᴴ for each tensor of weights, followed by Σₜ w for each."""
     x = _by_bin(signal, lengths)
     sums, totals = [], []
-    for masks in (_zero_padding(each, lengths) for each in weights):
+    for masks in (zero_padding(each, lengths) for each in weights):
         products = [
             matmul(x * mask.unsqueeze(-2), x.mH) for mask in _each_speaker(masks, signal, 2)
         ]
@@ -68,7 +68,7 @@ def quadratic_forms(
             torch.linalg.vecdot(x, matmul(a, x), dim=-2) for a in _each_speaker(squares, signal, 3)
         ]
         joined = torch.stack(forms, -3).real.reshape(*offset.shape, x.shape[-1])
-        results.append(_zero_padding(joined + offset.unsqueeze(-1), lengths))
+        results.append(zero_padding(joined + offset.unsqueeze(-1), lengths))
     return results
 
 
@@ -82,7 +82,7 @@ def blended_filter(
         pairs = zip(_each_speaker(squares, signal, 3), _each_speaker(masks, signal, 2), strict=True)
         for matrix, mask in pairs:
             output.addcmul_(matmul(matrix, x), mask.unsqueeze(-2))
-    return _zero_padding(output.transpose(-3, -2), lengths)
+    return zero_padding(output.transpose(-3, -2), lengths)
 
 
 def beamform(
@@ -91,7 +91,7 @@ def beamform(
     """wᴴ x in each frame, for weights ``(..., freq, channel)``."""
     rows = one_speaker_axis(weights, signal, 2).transpose(-3, -2).conj()
     beams = matmul(rows, _by_bin(signal, lengths)).transpose(-3, -2)
-    return _zero_padding(beams.reshape(*weights.shape[:-1], signal.shape[-1]), lengths)
+    return zero_padding(beams.reshape(*weights.shape[:-1], signal.shape[-1]), lengths)
 
 
 def correlate(signal: Tensor, beams: Tensor, lengths: Tensor | None) -> Tensor:
@@ -120,6 +120,11 @@ def hermitian_solve(matrices: Tensor, right: Tensor) -> Tensor:
     factor = _cholesky(hermitian_part(matrices))
     halfway = torch.linalg.solve_triangular(factor, right, upper=False)
     return torch.linalg.solve_triangular(factor.mH, halfway, upper=True)
+
+
+def cholesky_diagonal(matrices: Tensor) -> Tensor:
+    """``(..., size)``, of the factor that ``hermitian_solve`` uses."""
+    return _cholesky(hermitian_part(matrices)).diagonal(0, -2, -1).real
 
 
 def _eigh(matrices: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from torch_rtf.kernels import ops, perturbation
 from torch_rtf.kernels.derivatives import Primitive, call, is_transformed
-from torch_rtf.kernels.loading import effective_loading
+from torch_rtf.kernels.loading import effective_loading, scale
 from torch_rtf.kernels.products import correlate
 
 
@@ -31,6 +32,20 @@ class Eigenpair(NamedTuple):
 def hermitian_solve(matrices: Tensor, right: Tensor) -> Tensor:
     """A⁻¹ R for positive definite ``(..., size, size)`` and ``(..., size, column)``."""
     return call(_HermitianSolve, matrices, right)
+
+
+def identity_like(matrices: Tensor) -> Tensor:
+    size = matrices.shape[-1]
+    return torch.eye(size, dtype=matrices.dtype, device=matrices.device).expand_as(matrices)
+
+
+def hermitian_inverse(matrices: Tensor) -> Tensor:
+    return hermitian_solve(matrices, identity_like(matrices))
+
+
+def log_determinant(matrices: Tensor) -> Tensor:
+    """Of positive definite ``(..., size, size)``."""
+    return call(_LogDeterminant, matrices)
 
 
 def principal_eigenpair(
@@ -66,6 +81,20 @@ class _HermitianSolve(Primitive):
         )
         product = correlate(signal, beams).permute(1, 2, 0).reshape(matrices.shape)
         return perturbation.hermitian_part(product), grad_right
+
+
+class _LogDeterminant(Primitive):
+    @staticmethod
+    def forward(matrices: Tensor) -> Tensor:
+        return 2 * ops.cholesky_diagonal(matrices).log().sum(-1)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(inputs[0])
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return scale(hermitian_inverse(*ctx.saved_tensors), grad)
 
 
 class _PrincipalEigenpair(Primitive):

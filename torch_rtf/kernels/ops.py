@@ -126,6 +126,11 @@ def hermitian_solve(matrices: Tensor, right: Tensor) -> Outputs:
     return _new(right, right.shape)
 
 
+@primitive("(Tensor matrices) -> Tensor", definitions.cholesky_diagonal, -1)
+def cholesky_diagonal(matrices: Tensor) -> Outputs:
+    return _new(matrices, _squares(matrices), matrices.dtype.to_real())
+
+
 def _expect_pencil(matrices: Tensor, metrics: Tensor, reference: int) -> Shape:
     rows = _squares(matrices)
     _expect([metrics], matrices.shape, matrices.dtype)

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from torch_rtf import kernels
-from torch_rtf.acoustics.stft import default_n_fft
+from torch_rtf.acoustics.stft import check_n_fft, n_fft_like
 from torch_rtf.checks import (
     check_integer,
     check_number,
     check_reference,
     check_sample_rate,
 )
+from torch_rtf.manifold.rtf_manifold import RTFManifold
 from torch_rtf.pipelines import tracking
 from torch_rtf.pipelines.filters import Filters
 from torch_rtf.pipelines.items import as_items, check_channels, in_groups
@@ -31,7 +32,8 @@ class Enhancer(nn.Module):
     Args:
         sample_rate: In Hz.
         reference_channel: The microphone whose speech is estimated. ``"auto"`` takes, for each
-            recording, the one with the best signal-to-noise ratio.
+            recording, the one with the best signal-to-noise ratio, or the manifold's if it works.
+        manifold: Steers by the room's learned RTFs. It may have another sample rate.
         window: Seconds of speech statistics behind each filter, so that the talker may move.
             ``None`` gives one filter for the whole recording.
         n_fft: Samples in a frame, a multiple of 4. The default is about 128 ms.
@@ -42,6 +44,7 @@ class Enhancer(nn.Module):
         sample_rate: int,
         *,
         reference_channel: int | Literal["auto"] = "auto",
+        manifold: RTFManifold | None = None,
         window: float | None = 2.0,
         n_fft: int | None = None,
     ) -> None:
@@ -53,11 +56,13 @@ class Enhancer(nn.Module):
             )
         self.reference_channel = reference_channel
         self.window = None if window is None else check_number("window", window, 0.25, 60)
-        if n_fft is None:
-            n_fft = default_n_fft(self.sample_rate)
-        self.n_fft = check_integer("n_fft", n_fft, 16, 1 << 16)
-        if self.n_fft % HOPS_PER_FRAME:
-            raise ValueError(f"n_fft must be a multiple of {HOPS_PER_FRAME}, not {n_fft}.")
+        self.manifold = manifold
+        if manifold is None:
+            self.n_fft = check_n_fft(n_fft, self.sample_rate)
+        elif isinstance(manifold, RTFManifold):
+            self.n_fft = n_fft_like(manifold.n_fft, manifold.sample_rate, self.sample_rate, n_fft)
+        else:
+            raise TypeError("manifold must be an RTFManifold. Open a file with RTFManifold.load.")
 
     def forward(
         self, waveform: Tensor, *, noise: Intervals | None = None, lengths: Tensor | None = None
@@ -112,9 +117,12 @@ class Enhancer(nn.Module):
         )
 
     def _reference(self, found: Survey) -> Tensor:
+        channels = found.quality.shape[-1]
+        if self.manifold is not None:
+            self.manifold.check_signal("The recording", channels, found.level.device)
         if self.reference_channel == "auto":
-            return found.quality.argmax(-1)
-        channel = check_reference(self.reference_channel, found.quality.shape[-1])
+            return found.best(None if self.manifold is None else self.manifold.reference_channel)
+        channel = check_reference(self.reference_channel, channels)
         return torch.full_like(found.level, channel, dtype=torch.int64)
 
     def _enhance(
@@ -130,14 +138,14 @@ class Enhancer(nn.Module):
         if self.window is None:
             psd_x = covariance_over(grid, [range(grid.frames)])
             psd_n = found_noise(grid) if psd_n is None else psd_n
-            weights = Filters(psd_n[:, None], reference).design(psd_x[:, None])[:, 0]
+            weights = Filters(psd_n[:, None], reference, self.manifold).design(psd_x[:, None])[:, 0]
 
         def beam(section: Section) -> Tensor:
             specgram = grid.specgram(section)
             if self.window is None:
                 return kernels.beamform(specgram[..., section.core_slice], weights)
             local = found_noise(grid, section) if psd_n is None else psd_n
-            filters = Filters(local[:, None], reference)
+            filters = Filters(local[:, None], reference, self.manifold)
             return tracking.track(specgram, filters, cell, section.core_slice, grid.speech_bins)
 
         return grid.synthesise(map(beam, grid.sections))

@@ -9,7 +9,9 @@ from torch import Tensor
 from torch.nn.functional import avg_pool1d, one_hot
 
 from torch_rtf import kernels
+from torch_rtf.beamforming.mvdr import mvdr_weights_rtf
 from torch_rtf.kernels.loading import DEFAULT_LOADING, scale
+from torch_rtf.manifold.rtf_manifold import RTFManifold
 
 # What the beam removes is put back as far as it is this many times stronger than its noise.
 _NOISE_MARGIN = 6
@@ -33,19 +35,34 @@ def beam_power(weights: Tensor, psd: Tensor) -> Tensor:
 class Filters:
     """Designs filters against one noise covariance. ``reference`` is ``(item,)``."""
 
-    def __init__(self, psd_n: Tensor, reference: Tensor) -> None:
-        self.psd_n = psd_n
+    def __init__(self, psd_n: Tensor, reference: Tensor, manifold: RTFManifold | None) -> None:
+        self.psd_n, self.manifold = psd_n, manifold
         self._unit = one_hot(reference, psd_n.shape[-1]).to(psd_n.dtype)[:, None, None]
 
     def solve(self, psd_x: Tensor, bins: slice = slice(None)) -> kernels.Eigenpair:
         psd_n = self.psd_n[:, :, bins].expand_as(psd_x)
         return kernels.principal_eigenpair(psd_x, psd_n, DEFAULT_LOADING)
 
+    def _steered(
+        self, manifold: RTFManifold, psd_x: Tensor, pair: kernels.Eigenpair
+    ) -> tuple[Tensor, Tensor]:
+        """Like GEVD's vector and dual. Bins above the manifold's Nyquist frequency keep those."""
+        psd_n, known = self.psd_n.expand_as(psd_x), len(manifold.scatter)
+        found = manifold.match_lowest_bins(psd_x[:, :, :known], psd_n[:, :, :known])
+        steering = torch.cat([found.steering, pair.dual[:, :, known:]], 2)
+        return mvdr_weights_rtf(steering, psd_n), steering
+
     def beams(self, psd_x: Tensor, bins: slice = slice(None)) -> tuple[Tensor, Tensor]:
-        """``(item, node, freq, channel)`` weights, and the power that they remove."""
+        """``(item, node, freq, channel)`` weights, and the power that they remove.
+
+        A manifold needs all bins at once.
+        """
         pair = self.solve(psd_x, bins)
-        is_empty, pivot = pair.value == 0, (pair.dual * self._unit).sum(-1, keepdim=True)
-        weights = torch.where(is_empty[..., None], self._unit, pair.vector * pivot.conj())
+        vector, dual = (
+            self._steered(self.manifold, psd_x, pair) if self.manifold else (pair.vector, pair.dual)
+        )
+        is_empty, pivot = pair.value == 0, (dual * self._unit).sum(-1, keepdim=True)
+        weights = torch.where(is_empty[..., None], self._unit, vector * pivot.conj())
         presence = (pair.value * pair.gain - 1).clamp(_LEAST_GAIN, 1).masked_fill(is_empty, 1)
         return scale(weights, presence), beam_power(self._unit - weights, psd_x)
 

@@ -20,6 +20,15 @@ class Survey(NamedTuple):
     level: Tensor  #: ``(item,)``, about the loudest frame's RMS; not finite if a sample is not
     quality: Tensor  #: ``(item, channel)``, about the SNR in dB; -inf for a silent microphone
 
+    def best(self, preferred: int | None = None) -> Tensor:
+        """``(item,)`` channels. The preferred one is kept unless it hardly hears the talker."""
+        top, channel = self.quality.max(-1)
+        if preferred is None:
+            return channel
+        return channel.masked_fill(
+            self.quality[:, preferred] >= torch.minimum(0.3 * top, top - 1), preferred
+        )
+
 
 def _frame_levels(recording: Recording, frame: int) -> tuple[Tensor, Tensor]:
     """``(item, channel, frame)`` standard deviations, and the level."""

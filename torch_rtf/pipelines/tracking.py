@@ -42,9 +42,9 @@ def _window_covariances(specgram: Tensor, cell: int, nodes: range) -> Tensor:
 
 
 @torch.no_grad()
-def _movement(psd_x: Tensor, filters: Filters, steady: Tensor, bins: slice) -> Tensor:
+def _movement(psd_x: Tensor, overall: Tensor, filters: Filters, bins: slice) -> Tensor:
     """``(item, node)``, from 0 to 1: how far each window's filter should replace the steady one."""
-    pair, steady = filters.solve(psd_x, bins), steady[:, :, bins]
+    pair, steady = filters.solve(psd_x, bins), filters.solve(overall[:, :, bins], bins).vector
     local = pair.value * pair.gain
     steady = beam_power(steady, psd_x) / beam_power(steady, filters.psd_n[:, :, bins])
     speech = (1 - _SPEECH_RATIO / local).nan_to_num(0).clamp(0, 1)
@@ -57,7 +57,7 @@ def _window_filters(specgram: Tensor, filters: Filters, cell: int, nodes: range)
     items, channels, bins, _ = specgram.shape
     size = items * len(nodes) * channels**2 * specgram.element_size()
     width = 64 * max(1, _BAND_BYTES.get(specgram.device.type, 1 << 30) // size // 64)
-    starts = range(0, bins - 1, width)
+    starts = range(0, bins - 1, bins if filters.manifold else width)
     bands = map(slice, starts, [*starts[1:], bins])
     parts = [filters.beams(_window_covariances(specgram[:, :, b], cell, nodes), b) for b in bands]
     return filters.spare_clean_speech(*(torch.cat(each, 2) for each in zip(*parts, strict=True)))
@@ -75,11 +75,11 @@ def _crossfade(specgram: Tensor, weights: Tensor, cell: int) -> Tensor:
 def track(specgram: Tensor, filters: Filters, cell: int, core: slice, speech_bins: range) -> Tensor:
     """The beam over the ``core`` frames of ``(item, channel, freq, time)``, in whole cells."""
     nodes = range(core.start // cell, core.stop // cell + 1)
-    steady, removed = filters.beams(psd(specgram).unsqueeze(1))
+    overall = psd(specgram).unsqueeze(1)
     probes = slice(speech_bins.start, speech_bins.stop, -(-len(speech_bins) // _PROBES))
     probed = _window_covariances(specgram[:, :, probes], cell, nodes)
-    movement = _movement(probed, filters, steady, probes)
-    steady = filters.spare_clean_speech(steady, removed)
+    movement = _movement(probed, overall, filters, probes)
+    steady = filters.design(overall)
     if not movement.any():
         return kernels.beamform(specgram[..., core], steady[:, 0])
     local = _window_filters(specgram, filters, cell, nodes)

@@ -138,6 +138,12 @@ def hermitian_solve(matrices: Tensor, right: Tensor, out: Tensor) -> None:
     )
 
 
+def cholesky_diagonal(matrices: Tensor, out: Tensor) -> None:
+    job = _matrix_job(matrices, out.shape[-1] * (20 + out.shape[-1]))
+    epsilon = torch.finfo(out.dtype).eps
+    cholesky.cholesky_diagonal(*job, _batch_last(matrices, 2), epsilon, _batch_last(out, 1))
+
+
 def principal_eigenpair(
     matrices: Tensor,
     metrics: Tensor,

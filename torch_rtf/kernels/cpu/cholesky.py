@@ -82,3 +82,14 @@ def hermitian_solve(
             solve_upper(factor, vector)
             for row in range(size):
                 write(solutions, (row, column, first), vector[row])
+
+
+@Loop
+def cholesky_diagonal(start: int, stop: int, matrices: Any, epsilon: float, diagonals: Any) -> None:
+    size = matrices.shape[0]
+    factor = scratch(matrices, (size, size))
+    for first in range(start * WIDTH, stop * WIDTH, WIDTH):
+        load_hermitian_part(factor, matrices, first)
+        factorise(factor, epsilon)
+        for row in range(size):
+            write(diagonals, (row, first), 1 / real(factor[row, row]))

@@ -202,6 +202,10 @@ def hermitian_solve(matrices: Tensor, right: Tensor, out: Tensor) -> None:
     _launch_on_matrices(cholesky.hermitian_solve, matrices, columns, *views, at_once=at_once)
 
 
+def cholesky_diagonal(matrices: Tensor, out: Tensor) -> None:
+    _launch_on_matrices(cholesky.cholesky_diagonal, matrices, *_matrices(matrices), out)
+
+
 def principal_eigenpair(
     matrices: Tensor,
     metrics: Tensor,

@@ -19,6 +19,7 @@ from torch_rtf.kernels.cuda.tiles import (
     rows,
     scaled,
     store,
+    store_real,
     total,
 )
 
@@ -94,3 +95,18 @@ def hermitian_solve(
         inside = (lane < count) & (row < order) & (column < right_columns)
         halfway = solve_lower(factor, load(at(right, lane, row, column), inside), order)
         store(at(solutions, lane, row, column), solve_upper(factor, halfway, order), inside)
+
+
+@triton.jit
+def cholesky_diagonal(
+    count: tl.tensor,
+    order: tl.tensor,
+    matrices: tl.tuple,
+    diagonals: tl.tensor,
+    epsilon: tl.constexpr,
+    size: tl.constexpr,
+    width: tl.constexpr,
+) -> None:
+    lane, row = lanes(tl.program_id(0), width), rows(size)
+    factor = factorise(load_hermitian_part(matrices, lane, count, order, size), order, epsilon)
+    store_real(diagonals + lane * order + row, diagonal(factor[0]), (lane < count) & (row < order))

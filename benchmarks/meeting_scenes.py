@@ -1,0 +1,85 @@
+"""Meetings of LibriSpeech talkers in simulated rooms, or through the measured Eigenmike responses."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks import measured
+from benchmarks.measured import RATE
+from torch_rtf import SpatialDictionary
+from torch_rtf.acoustics.geometry import preset
+from torch_rtf.experiments import meetings
+from torch_rtf.experiments.corpus import by_speaker, utterances_in
+from torch_rtf.experiments.mixing import spatialise
+from torch_rtf.experiments.rooms import Room
+
+ARRAYS = ("cube", "libricss", "respeaker", "eigenmike")
+CONDITIONS = ("babble", "array errors", "point noise")
+_BABBLE_SOURCES = 8
+
+
+class Scene(NamedTuple):
+    turns: list[meetings.Turn]
+    names: list[str]
+    heard: meetings.Heard
+
+
+def _eigenmike() -> tuple[Tensor, Tensor, Tensor]:
+    """Responses, positions, and the directions in which people sit."""
+    stored = np.load(measured.data_folder() / "eigenmike" / "em32.npz")
+    elevations = torch.from_numpy(stored["elevation_deg"])
+    seated = ((elevations > 0) & (elevations < 35)).nonzero()[:, 0]
+    return measured.responses("eigenmike"), torch.from_numpy(stored["src_pos"]).float(), seated
+
+
+def dictionary_for(array: str) -> SpatialDictionary:
+    if array != "eigenmike":
+        return SpatialDictionary.from_geometry(array, RATE)
+    rirs, positions, seated = _eigenmike()
+    return SpatialDictionary.from_rirs(rirs[seated[::2]], RATE, positions=positions[seated[::2]])
+
+
+def _responses(array: str, seats: Tensor, is_inexact: bool, generator: torch.Generator) -> Tensor:
+    """The seats, then the babble's sources, then the point source."""
+    draws = torch.rand(_BABBLE_SOURCES + 3, 3, generator=generator)
+    if array == "eigenmike":
+        rirs, positions, seated = _eigenmike()
+        # Talkers sit between the dictionary's directions.
+        between = seated[1::2][(seats @ positions[seated[1::2]].T).argmax(1)]
+        others = torch.randperm(len(rirs), generator=generator)[: _BABBLE_SOURCES + 1]
+        return rirs[torch.cat([between, others])]
+    size = torch.tensor([5.0, 4.5, 2.6]) + draws[0] * torch.tensor([3, 2, 0.7])
+    centre = torch.cat([size[:2] / 2 + 0.6 * (draws[1, :2] - 0.5), torch.tensor([0.8])])
+    around = (torch.arange(_BABBLE_SOURCES + 1) + draws[2:, 0]) * (2 * torch.pi / _BABBLE_SOURCES)
+    edge = torch.stack([around.cos(), around.sin()], -1)
+    edge = 0.5 + 0.44 * edge / edge.abs().amax(-1, keepdim=True)
+    others = torch.cat([edge, 0.15 + 0.7 * draws[2:, 2:]], -1) * size
+    microphones = centre + preset(array)
+    if is_inexact:
+        microphones = microphones + 1e-3 * torch.randn(microphones.shape, generator=generator)
+    room = Room(size.tolist(), round(0.3 + 0.4 * float(draws[1, 2]), 2))
+    return room.cached(microphones, torch.cat([centre + seats, others]))
+
+
+def scene(array: str, condition: str, seed: int, *, held_out: bool = True, seconds: float = 60) -> Scene:
+    """Defaults were tuned on other rooms, and on speakers who have no transcripts."""
+    generator = torch.Generator().manual_seed(2 * seed + held_out)
+    folder = measured.data_folder() / "librispeech" / ("transcribed" if held_out else "untranscribed")
+    voices = by_speaker(utterances_in(folder))
+    names = [list(voices)[i] for i in torch.randperm(len(voices), generator=generator)[: 4 + seed % 3]]
+    turns = meetings.random_turns({name: voices[name] for name in names}, seconds, RATE, generator)
+    seats, snr_db = meetings.seat_positions(len(names), generator), 3 + 12 * float(torch.rand((), generator=generator))
+    rirs = _responses(array, seats, condition == "array errors", generator)
+    samples = max(each.start + len(each.speech) for each in turns) + RATE
+    noise = sum(spatialise(measured.noise_source("babble", samples, generator), each) for each in rirs[len(names) : -1])
+    noise = noise / noise.std() + 0.03 * torch.randn(noise.shape, generator=generator)
+    if condition == "point noise":
+        point = spatialise(measured.noise_source(("dishes", "exercise_bike")[seed % 2], samples, generator), rirs[-1])
+        noise, snr_db = point / point.std() + 0.3 * noise, 10
+    heard = meetings.hear(turns, names, rirs[: len(names)], noise, snr_db, RATE)
+    if condition == "array errors":
+        gains = 10 ** (0.1 * (2 * torch.rand(len(noise), 1, generator=generator) - 1))
+        heard = heard._replace(mixture=heard.mixture * gains)
+    return Scene(turns, names, heard)

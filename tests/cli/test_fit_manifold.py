@@ -1,0 +1,107 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from tests.manifold.scene import RATE, patch, recording, responses, through
+from tests.signals import error
+from torch_rtf import Enhancer, RTFManifold
+from torch_rtf.io.reading import read_audio
+from torch_rtf.io.responses import read_responses
+from torch_rtf.io.writing import write_audio
+
+QUICK = "n_fft=512", "epsilon=1", "rank=2", "plot=false"
+
+
+def likeness(manifold, rirs):
+    expected = RTFManifold.from_rirs(rirs, RATE, n_fft=512, epsilon=1, rank=0)
+    pair = (torch.view_as_complex(each.steering)[..., 5:-20] for each in (manifold, expected))
+    return float(torch.linalg.vecdot(*pair, dim=0).abs().min())
+
+
+def test_a_folder_with_positions_then_enhance(torch_rtf):
+    positions = patch(12)
+    for index, rir in enumerate(responses(positions)):
+        write_audio(Path(f"room/take{index}.{'FLAC' if index % 2 else 'wav'}"), rir / 4, RATE)
+    rows = [
+        f"take{n};{x};{y};{z}".replace(".", ",") for n, (x, y, z) in enumerate(positions.tolist())
+    ]
+    Path("where.csv").write_text("\n".join(["file;x;y;z", *reversed(rows)]))
+    assert torch_rtf(
+        "fit-manifold", "room", "--positions", "where.csv", "-o", "m.safetensors", "n_fft=512"
+    ) == (0, "")
+    manifold = RTFManifold.load("m.safetensors")
+    assert torch.equal(manifold.positions, positions) and Path("m.png").exists()
+    assert likeness(manifold, responses(positions)) > 0.999
+
+    mixture = sum(recording(patch(1), 0))[0]
+    write_audio(Path("talk.wav"), mixture, RATE)
+    assert torch_rtf("enhance", "talk.wav", "--manifold", "m.safetensors", "-o", "out.wav")[0] == 0
+    assert (
+        error(read_audio(Path("out.wav"))[0][0], Enhancer(RATE, manifold=manifold)(mixture)) < 1e-3
+    )
+    status, message = torch_rtf(
+        "enhance", "talk.wav", "--manifold", "m.safetensors", "-o", "o", "channels=[0,1]"
+    )
+    assert status == 1 and "2 channels, but the manifold has 4" in message
+
+
+def test_an_npz_without_a_rate(torch_rtf):
+    rirs = responses(patch(5))
+    np.savez("a.npz", hrir=rirs)
+    assert "sample_rate=" in torch_rtf("fit-manifold", "a.npz", "-o", "m.safetensors")[1]
+    assert (
+        torch_rtf("fit-manifold", "a.npz", "-o", "m.safetensors", "sample_rate=16000", *QUICK)[0]
+        == 0
+    )
+    assert likeness(RTFManifold.load("m.safetensors"), rirs) > 0.999
+    assert (
+        "also an input" in torch_rtf("fit-manifold", "a.npz", "-o", "a.npz", "sample_rate=16000")[1]
+    )
+    Path("a.npz").write_bytes(Path("a.npz").read_bytes()[:-100])
+    assert "a.npz cannot be read" in torch_rtf("fit-manifold", "a.npz", "-o", "m.safetensors")[1]
+
+
+def test_a_generated_mirage_tree(torch_rtf):
+    rirs = responses(patch(3))[:, [0, 1, 2, 3, 0]] / 8
+    played = torch.nn.functional.pad(0.1 * torch.randn(RATE), (0, 8000))
+    for t60 in 100, 300:
+        grid = Path(f"DB/Chirp_{t60}/Grid")
+        write_audio(grid / f"Chirp_t60-{t60}_Grid_input_sound.flac", played, RATE)
+        for x, rir in zip((0, 20, 100), rirs, strict=True):
+            # The third channel of array 3 is microphone 13, which is inverted.
+            heard = through(played.roll(5400), rir) * torch.tensor([[1], [1], [-1], [1], [1]])
+            write_audio(grid / f"03/Chirp_t60-{t60}_x-{x}_y-360_z-40.flac", heard, RATE)
+    assert "mirage_t60=100" in torch_rtf("fit-manifold", "DB", "-o", "m.safetensors")[1]
+    assert (
+        torch_rtf(
+            "fit-manifold", ".", "-o", "m.safetensors", "mirage_t60=300", "mirage_array=3", *QUICK
+        )[0]
+        == 0
+    )
+    manifold = RTFManifold.load("m.safetensors")
+    assert likeness(manifold, rirs) > 0.99
+    assert torch.allclose(
+        manifold.positions, torch.tensor([[x, 0.36, 0.04] for x in (0, 0.02, 0.1)])
+    )
+
+
+def test_files_that_disagree_are_named(torch_rtf):
+    Path("room").mkdir()
+    for name, rate in ("a", RATE), ("b", 8000):
+        soundfile.write(f"room/{name}.wav", np.full((99, 2), 0.1), rate)
+    status, message = torch_rtf("fit-manifold", "room", "-o", "m.safetensors")
+    assert status == 1 and "b.wav has 2 channels at 8000 Hz, but a.wav" in message
+
+
+def test_sofa_files(data):
+    pytest.importorskip("netCDF4")
+    found = read_responses(data / "surrey" / "UniS_Room_A_BRIR_16k.sofa")
+    assert found.sample_rate == RATE and found.signals.shape == (37, 2, 6259)
+    kemar = read_responses(data / "formats" / "MIT_KEMAR_normal_pinna.sofa")
+    # SOFA's +y is to the left, where the first ear is.
+    is_louder_left = kemar.signals.square().sum(-1).diff()[:, 0] < 0
+    aside = kemar.positions[:, 1].abs() > 0.2
+    assert aside.sum() > 500 and ((kemar.positions[:, 1] > 0) == is_louder_left)[aside].all()

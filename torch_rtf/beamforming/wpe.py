@@ -1,0 +1,93 @@
+"""Dereverberation by weighted prediction error (Nakatani et al., 2010)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from torch_rtf import kernels
+from torch_rtf.beamforming.batching import conform
+from torch_rtf.checks import batch_shape, check_integer
+from torch_rtf.kernels.definitions import zero_padding
+from torch_rtf.kernels.loading import load_diagonal, scale, unit_gain
+
+DEFAULT_LOADING = 1e-6
+# Relative to a bin's mean power, so that near-silent frames cannot take over.
+_POWER_FLOOR = 1e-5
+
+
+def channel_power(specgram: Tensor) -> Tensor:
+    """``(..., freq, time)``, summed over the channels."""
+    squares = torch.view_as_real(specgram.resolve_conj().mT).square().sum(-4)
+    return (squares[..., 0] + squares[..., 1]).mT
+
+
+def past_frames(specgram: Tensor, taps: int, delay: int) -> Tensor:
+    """``(..., tap · channel, freq, time)``: each frame's predictors, as a view of one copy."""
+    channels, _, frames = specgram.shape[-3:]
+    rows = pad(specgram.movedim(-1, -3), (0, 0, 0, 0, taps + delay - 1, 0)).contiguous().flatten(-3, -2)
+    return rows.unfold(-2, taps * channels, channels)[..., :frames, :, :].transpose(-3, -1)
+
+
+def inverse_power(estimate: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """``(..., freq, time)``; zero in silent bins."""
+    power = channel_power(estimate)
+    mean = power.sum(-1, keepdim=True) / (power.shape[-1] if lengths is None else lengths.clamp(min=1)[..., None, None])
+    gain, _ = unit_gain(mean)
+    return gain / torch.maximum(power * gain, _POWER_FLOOR * mean * gain).masked_fill(gain == 0, 1)
+
+
+def correlations(past: Tensor, present: Tensor, weights: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Σ w x̃ x̃ᴴ, ``(..., freq, size, size)``, and Σ w x̃ xᴴ, ``(..., freq, size, channel)``."""
+    weighted = scale(present.mT, weights.mT.unsqueeze(-3)).mT
+    cross = kernels.correlate(past, weighted, lengths).movedim(-3, -1)
+    return kernels.outer_sums(past, [weights], lengths)[0][0], cross
+
+
+def prediction_filter(auto: Tensor, cross: Tensor, loading: float = DEFAULT_LOADING) -> Tensor:
+    """``(..., channel, freq, size)``: a beamformer over the past for each channel."""
+    loaded = load_diagonal(auto, loading)
+    return kernels.hermitian_solve(loaded.matrices, scale(cross, loaded.gain)).movedim(-1, -3)
+
+
+def wpe(
+    specgram: Tensor,
+    *,
+    taps: int = 10,
+    delay: int = 3,
+    iterations: int = 3,
+    loading: float = DEFAULT_LOADING,
+    lengths: Tensor | None = None,
+) -> Tensor:
+    """Subtracts from ``(..., channel, freq, time)`` what earlier frames predict of it.
+
+    Args:
+        taps: Earlier frames in each prediction.
+        delay: How far back the latest of them lies. Earlier reflections are kept.
+        iterations: Rounds of estimating the speech's power and then the filter.
+        loading: Added to the predictors' covariance, relative to its mean diagonal.
+        lengths: ``(...)``, the valid frames. The output is zero after them.
+    """
+    batch = batch_shape(specgram=specgram, lengths=lengths)
+    if lengths is not None:
+        lengths = conform(lengths.to(specgram.device), batch, torch.int64)
+    estimate = specgram = zero_padding(conform(specgram, batch, specgram.dtype), lengths)
+    past = past_frames(specgram, check_integer("taps", taps, 1, 100), check_integer("delay", delay, 1, 100))
+    for _ in range(check_integer("iterations", iterations, 1)):
+        sums = correlations(past, specgram, inverse_power(estimate, lengths), lengths)
+        estimate = specgram - kernels.beamform(past, prediction_filter(*sums, loading), lengths, layout_of=specgram)
+    return estimate
+
+
+class WPE(nn.Module):
+    """:func:`wpe` as a layer."""
+
+    def __init__(self, taps: int = 10, delay: int = 3, *, iterations: int = 3) -> None:
+        super().__init__()
+        self.taps, self.delay = check_integer("taps", taps, 1, 100), check_integer("delay", delay, 1, 100)
+        self.iterations = check_integer("iterations", iterations, 1)
+
+    def forward(self, specgram: Tensor, *, lengths: Tensor | None = None) -> Tensor:
+        return wpe(specgram, taps=self.taps, delay=self.delay, iterations=self.iterations, lengths=lengths)
+
+    def extra_repr(self) -> str:
+        return f"taps={self.taps}, delay={self.delay}, iterations={self.iterations}"

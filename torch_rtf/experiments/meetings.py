@@ -1,0 +1,130 @@
+"""Simulated meetings: who says what when, and how an array hears it."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool1d
+
+from torch_rtf.acoustics.propagation import unit_vectors
+from torch_rtf.experiments.corpus import Utterance
+from torch_rtf.experiments.mixing import noise_gain, spatialise
+from torch_rtf.pipelines.meeting.records import Segment
+
+_FRAME_SECONDS = 0.01
+# Speech is what lies within this many dB of an utterance's loudest frames, shorter pauses included.
+_SPEECH_RANGE_DB, _PAUSE_FRAMES = 30, 31
+_EARLY_SECONDS = 0.05
+_LEAST_SEAT_GAP = 35
+
+
+class Turn(NamedTuple):
+    speaker: str
+    start: int  #: in samples
+    speech: Tensor
+    text: str
+
+
+def _is_speech(speech: Tensor, sample_rate: int) -> tuple[Tensor, int]:
+    frame = int(_FRAME_SECONDS * sample_rate)
+    power = speech.diff().unfold(0, frame, frame).square().mean(-1) + speech[1:].unfold(0, frame, frame).var(-1)
+    loud = (power > power.quantile(0.98) * 10 ** (-_SPEECH_RANGE_DB / 10)).float()
+    padded = torch.nn.functional.pad(loud, (_PAUSE_FRAMES - 1, _PAUSE_FRAMES - 1))[None]
+    return -max_pool1d(-max_pool1d(padded, _PAUSE_FRAMES, 1), _PAUSE_FRAMES, 1)[0] > 0, frame
+
+
+def _trimmed(utterance: Utterance, sample_rate: int) -> Tensor:
+    """Without the silence at either end, and with unit power."""
+    speech = utterance.read(sample_rate)
+    is_speech, frame = _is_speech(speech, sample_rate)
+    first, last = is_speech.nonzero()[[0, -1], 0].tolist()
+    speech = speech[max(0, first - 3) * frame : (last + 4) * frame]
+    return speech / speech.std()
+
+
+def reference_segments(turns: Sequence[Turn], sample_rate: int) -> list[Segment]:
+    """The turns, split at pauses of over 0.3 s. These labels come from the dry speech's energy."""
+    segments = []
+    for turn in turns:
+        is_speech, frame = _is_speech(turn.speech, sample_rate)
+        edges = torch.nn.functional.pad(is_speech.int(), (1, 1)).diff().nonzero().view(-1, 2)
+        times = ((turn.start + edges * frame) / sample_rate).tolist()
+        segments += [Segment(start, end, turn.speaker) for start, end in times]
+    return segments
+
+
+def random_turns(
+    voices: Mapping[str, Sequence[Utterance]], seconds: float, sample_rate: int, generator: torch.Generator, overlap: float = 0.15
+) -> list[Turn]:
+    """Whole utterances, until ``seconds`` are filled. Everyone speaks before anyone does again."""
+
+    def uniform() -> float:
+        return float(torch.rand((), generator=generator))
+
+    turns: list[Turn] = []
+    names, free_at, end, overlapped = list(voices), dict.fromkeys(voices, 0), sample_rate // 2, 0
+    offsets = {name: int(uniform() * len(voices[name])) for name in names}
+    while end < seconds * sample_rate or len(turns) < len(names):
+        if len(turns) % len(names) == 0:
+            names = [names[i] for i in torch.randperm(len(names), generator=generator)]
+            names = names[::-1] if turns and names[0] == turns[-1].speaker else names
+        name = names[len(turns) % len(names)]
+        utterance = voices[name][(offsets[name] + len(turns) // len(names)) % len(voices[name])]
+        speech = _trimmed(utterance, sample_rate) * 10 ** (0.1 * (2 * uniform() - 1))
+        start = end + int((0.1 + 0.9 * uniform()) * sample_rate)
+        if turns and overlapped < overlap * (end + len(speech) / 2):
+            most = min(len(speech), len(turns[-1].speech), 6 * sample_rate) * 0.6
+            start = max(end - int(most * (0.3 + 0.7 * uniform())), free_at[name] + sample_rate // 2)
+            overlapped += max(0, end - start)
+        turns.append(Turn(name, start, speech, utterance.text))
+        end = free_at[name] = start + len(speech)
+    return turns
+
+
+def turns_like(
+    pattern: Sequence[Segment], voices: Mapping[str, Sequence[Utterance]], seconds: float, sample_rate: int
+) -> list[Turn]:
+    """A real meeting's turn-taking, filled with other speech. Cut sentences have no transcript."""
+    names = list(dict.fromkeys(each.speaker for each in pattern))
+    if len(names) > len(voices):
+        raise ValueError(f"The pattern has {len(names)} speakers, but there are {len(voices)} voices.")
+    cast, used, turns = dict(zip(names, voices, strict=False)), dict.fromkeys(names, 0), []
+    streams = {n: torch.cat([_trimmed(each, sample_rate) for each in voices[cast[n]]]) for n in names}
+    first = min(each.start for each in pattern)
+    for start, end, name in sorted(pattern):
+        length = int((min(end - first, seconds) - (start - first)) * sample_rate)
+        if length > 0.1 * sample_rate:
+            speech = streams[name][(used[name] + torch.arange(length)) % len(streams[name])]
+            turns.append(Turn(cast[name], int((start - first + 0.5) * sample_rate), speech, ""))
+            used[name] += length
+    return turns
+
+
+def seat_positions(count: int, generator: torch.Generator) -> Tensor:
+    """``(seat, 3)`` from the array: 0.9 to 1.4 m away, 10 to 30° up, and at least 35° apart."""
+    spare, turn, height, reach = torch.rand(4, count, generator=generator)
+    gaps = _LEAST_SEAT_GAP + (360 - count * _LEAST_SEAT_GAP) * spare / spare.sum()
+    return unit_vectors(360 * turn[0] + gaps.cumsum(0), 10 + 20 * height) * (0.9 + 0.5 * reach[:, None])
+
+
+class Heard(NamedTuple):
+    mixture: Tensor  #: ``(channel, sample)``
+    dry: Tensor  #: ``(speaker, sample)``, as a headset would hear it
+    early: Tensor  #: ``(speaker, sample)``, the first 50 ms of each response at microphone 0
+
+
+def hear(
+    turns: Sequence[Turn], names: Sequence[str], rirs: Tensor, noise: Tensor, snr_db: float, sample_rate: int
+) -> Heard:
+    """``rirs`` has one row for each name. ``noise`` is ``(channel, sample)``, and sets the length."""
+    dry, speech = torch.zeros(len(names), noise.shape[-1]), torch.zeros_like(noise)
+    for turn in turns:
+        dry[names.index(turn.speaker), turn.start : turn.start + len(turn.speech)] += turn.speech
+    for source, rir in zip(dry, rirs, strict=True):
+        speech += spatialise(source, rir)
+    cutoff = rirs[:, 0].abs().argmax(-1, keepdim=True) + _EARLY_SECONDS * sample_rate
+    early = spatialise(dry, (rirs[:, 0] * (torch.arange(rirs.shape[-1]) < cutoff))[:, None])[:, 0]
+    mixture = speech + noise * noise_gain(speech[0], noise[0], snr_db)
+    gain = 0.5 / mixture.abs().max()
+    return Heard(mixture * gain, dry * (0.5 / dry.abs().max()), early * gain)

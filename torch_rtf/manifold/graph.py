@@ -1,0 +1,147 @@
+"""The heat-kernel graph of a set of points, and its diffusion map (Sofer et al., eq. 7-12)."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from torch_rtf.checks import check_integer, check_number, check_tensor
+from torch_rtf.kernels.precision import matmul
+from torch_rtf.manifold.spectrum import SMALL, leading_eigenpairs
+
+#: A larger set gets the graph of this many of its points, so that no N × N matrix is made.
+LANDMARKS = 5000
+_DEFAULT_RANK = 16
+
+
+class DiffusionMap(NamedTuple):
+    eigenvalues: Tensor  #: ``(..., rank + 1)``, descending from 1
+    eigenvectors: Tensor  #: ``(..., point, rank + 1)``, the orthonormal v of D^(-1/2) W D^(-1/2)
+    embedding: Tensor  #: ``(..., point, rank)``, λ ψ with ψ = D^(-1/2) v, without the constant one
+
+
+class Graph(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+    root_degrees: Tensor  #: ``(..., point, 1)``
+    width: Tensor  #: ``(..., 1, 1)``, ε in squared units of the features
+
+
+def as_real(features: Tensor) -> Tensor:
+    """Complex features become twice as many real ones, at the same distances."""
+    if features.is_complex():
+        return torch.view_as_real(features.resolve_conj()).flatten(-2)
+    return features.to(torch.promote_types(features.dtype, torch.float32))
+
+
+def checked_points(points: Tensor) -> Tensor:
+    check_tensor("points", points)
+    if points.shape[-2] < 2 or not points.shape[-1]:
+        raise ValueError(
+            f"points (..., point, feature) is {tuple(points.shape)}: give two or more."
+        )
+    if not points.isfinite().all():
+        raise ValueError("points holds NaN or infinity.")
+    return as_real(points)
+
+
+def checked_epsilon(epsilon: float | Tensor | None) -> float | Tensor | None:
+    if isinstance(epsilon, Tensor) or epsilon is None:
+        return epsilon
+    return check_number("epsilon", epsilon, 1e-12)
+
+
+def checked_rank(rank: int | None, points: int) -> int:
+    if rank is None:
+        return min(_DEFAULT_RANK, points - 1)
+    return check_integer(f"rank, for {points} points,", rank, 0, points - 1)
+
+
+def spread_sample(count: int, most: int, device: torch.device) -> Tensor:
+    """Up to ``most`` indices in order: random, since a stride may beat against a grid's rows."""
+    order = torch.randperm(count, generator=torch.Generator("cpu").manual_seed(0), device="cpu")
+    return order[:most].sort().values.to(device)
+
+
+def squared_distances(queries: Tensor, points: Tensor) -> Tensor:
+    """``(..., query, point)``. The points should be centred, or their digits cancel."""
+    products = matmul(-2 * queries, points.mT).add_(points.square().sum(-1).unsqueeze(-2))
+    return products.add_(queries.square().sum(-1, keepdim=True))
+
+
+def _median_between(distances: Tensor) -> Tensor:
+    """``(..., 1, 1)``, over the pairs of different points."""
+    size = distances.shape[-1]
+    # Each pair stands twice, after the diagonal's zeros.
+    lower, flat = size + size * (size - 1) // 2 - 1, distances.flatten(-2)
+    if flat.is_cpu and not flat.requires_grad:
+        split = torch.from_numpy(np.partition(flat.numpy(), lower))  # ten times kthvalue's speed
+        median = (split[..., lower] + split[..., lower + 1 :].amin(-1)) / 2
+    else:
+        median = (flat.kthvalue(lower + 1).values + flat.kthvalue(lower + 2).values) / 2
+    # Most points may coincide.
+    mean = flat.mean(-1)
+    return median.where(median > 1e-6 * mean, mean.masked_fill(mean <= 0, 1))[..., None, None]
+
+
+def solve_graph(points: Tensor, epsilon: float | Tensor, rank: int) -> Graph:
+    """For real ``(..., point, feature)``. Small graphs are cheap enough to get double precision."""
+    centred = points.double() if points.shape[-2] <= SMALL else points
+    centred = centred - centred.mean(-2, keepdim=True)
+    distances = squared_distances(centred, centred)
+    distances.diagonal(0, -2, -1).zero_()
+    width = (
+        _median_between(distances)
+        * torch.as_tensor(epsilon, dtype=centred.dtype, device=points.device)[..., None, None]
+    )
+    # The floor keeps the products that follow clear of slow, subnormal numbers.
+    if distances.requires_grad or width.requires_grad:
+        affinity = (distances / -width).clamp(-40, 0).exp()
+        root_degrees = affinity.sum(-1, keepdim=True).sqrt()
+        symmetric = affinity / root_degrees / root_degrees.mT
+    else:
+        affinity = distances.mul_(-1 / width).clamp_(-40, 0).exp_()
+        root_degrees = affinity.sum(-1, keepdim=True).sqrt()
+        symmetric = affinity.mul_(1 / root_degrees).mul_(1 / root_degrees.mT)
+    return Graph(*leading_eigenpairs(symmetric, rank + 1), root_degrees, width)
+
+
+def _beyond_landmarks(points: Tensor, epsilon: float | Tensor, rank: int) -> Graph:
+    """The landmarks' graph, carried to every point by Nyström extension."""
+    points = points - points.mean(-2, keepdim=True)
+    landmarks = points[..., spread_sample(points.shape[-2], LANDMARKS, points.device), :]
+    graph, rows, degrees = solve_graph(landmarks, epsilon, rank), [], []
+    for block in points.split(1024, -2):
+        logits = squared_distances(block, landmarks) / -graph.width
+        rows.append(matmul(logits.softmax(-1), graph.eigenvectors / graph.root_degrees))
+        degrees.append(logits.exp().sum(-1, keepdim=True) * (points.shape[-2] / LANDMARKS))
+    root_degrees = torch.cat(degrees, -2).clamp(min=1).sqrt()
+    vectors = nn.functional.normalize(torch.cat(rows, -2) * root_degrees, dim=-2, eps=1e-30)
+    return graph._replace(eigenvectors=vectors, root_degrees=root_degrees)
+
+
+class HeatKernelGraph(nn.Module):
+    """The spectrum and diffusion map of W = exp(-|xᵢ - xₖ|² / ε), for real or complex features.
+
+    Args:
+        epsilon: ε, relative to the median squared distance between the points; 1 by default.
+            A tensor or ``nn.Parameter`` receives gradients.
+        rank: Coordinates in the embedding; 16 by default.
+    """
+
+    def __init__(self, epsilon: float | Tensor | None = None, rank: int | None = None) -> None:
+        super().__init__()
+        self.epsilon = 1.0 if (checked := checked_epsilon(epsilon)) is None else checked
+        self.rank = None if rank is None else check_integer("rank", rank, 0)
+
+    def forward(self, points: Tensor) -> DiffusionMap:
+        """``points`` is ``(..., point, feature)``."""
+        points = checked_points(points)
+        count = points.shape[-2]
+        solve = solve_graph if count <= LANDMARKS else _beyond_landmarks
+        values, vectors, root_degrees, _ = solve(
+            points, self.epsilon, checked_rank(self.rank, min(count, LANDMARKS))
+        )
+        embedding = (vectors / root_degrees * values.unsqueeze(-2))[..., 1:]
+        return DiffusionMap(values.to(points), vectors.to(points), embedding.to(points))

@@ -1,0 +1,217 @@
+"""The RTFs of one region of a room, learned once and used to clean up noisy estimates."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from torch_rtf import kernels, storage
+from torch_rtf.acoustics.calibration import specgrams
+from torch_rtf.acoustics.geometry import checked_sources
+from torch_rtf.acoustics.stft import check_n_fft
+from torch_rtf.beamforming.batching import match_batch
+from torch_rtf.beamforming.covariance import psd
+from torch_rtf.beamforming.estimator import RTFEstimate, estimate_along
+from torch_rtf.checks import batch_shape, check_flag, check_reference, check_sample_rate
+from torch_rtf.manifold import likelihood
+from torch_rtf.manifold.nystrom import NystromExtension
+from torch_rtf.manifold.projection import GraphProjection
+
+MOST_POSITIONS = 200_000
+
+
+class Location(NamedTuple):
+    position: Tensor | None  #: ``(..., 3)``; ``None`` unless the manifold was given positions
+    distance: Tensor  #: ``(...)``: about 1 on the manifold. From 1.75 on, the estimate is GEVD's.
+    nearest: Tensor  #: ``(...)``, the index of the likeliest training position
+
+
+def _steering_vectors(signals: Tensor | Iterable[Tensor], name: str, n_fft: int) -> Tensor:
+    """Unit vectors ``(channel, position, freq)``: each position's top eigenvectors (eq. 6)."""
+    parts, count = [], 0
+    for specgram in specgrams(signals, name, n_fft):
+        if (count := count + len(specgram)) > MOST_POSITIONS:
+            raise ValueError(f"{name} has more than {MOST_POSITIONS} positions. Thin them out.")
+        covariance = psd(specgram)
+        identity = kernels.identity_like(covariance)
+        parts.append(kernels.principal_eigenpair(covariance, identity, 0.0).dual.permute(2, 0, 1))
+    if count < 2:
+        raise ValueError(f"A manifold needs at least 2 positions, but {name} has {count}.")
+    return torch.cat(parts, 1)
+
+
+def _under(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {
+        name.removeprefix(prefix): each for name, each in state.items() if name.startswith(prefix)
+    }
+
+
+class RTFManifold(nn.Module):
+    """An ``RTFEstimator``. Make one with :meth:`from_rirs`, :meth:`from_recordings` or :meth:`load`."""
+
+    steering: Tensor  #: ``(channel, position, freq, 2)``
+    scatter: Tensor  #: ``(freq, channel, channel, 2)``
+    positions: Tensor | None  #: ``(position, 3)``
+
+    def __init__(
+        self,
+        steering: Tensor,
+        scatter: Tensor,
+        positions: Tensor | None,
+        projection: GraphProjection,
+        sample_rate: int,
+    ) -> None:
+        super().__init__()
+        self.register_buffer("steering", steering)
+        self.register_buffer("scatter", scatter)
+        self.register_buffer("positions", positions)
+        self.projection, self.sample_rate = projection, sample_rate
+        self.channels, self.reference_channel = len(steering), projection.reference
+        self.n_fft = 2 * (len(scatter) - 1)
+        self.hop_length = self.n_fft // 4
+
+    @classmethod
+    def from_rirs(
+        cls,
+        rirs: Tensor | Iterable[Tensor],
+        sample_rate: int,
+        *,
+        reference_channel: int = 0,
+        positions: Tensor | None = None,
+        n_fft: int | None = None,
+        epsilon: float | None = None,
+        rank: int | None = None,
+        joint: bool = True,
+    ) -> Self:
+        """Fit to impulse responses.
+
+        Args:
+            rirs: ``(position, channel, tap)``, or an iterable of ``(channel, tap)``.
+            sample_rate: In Hz.
+            reference_channel: The microphone that the RTFs are relative to.
+            positions: ``(position, 3)`` in metres, for :meth:`locate`.
+            n_fft: The default is about 128 ms. The hop is a quarter of it.
+            epsilon: For :meth:`project`, relative to the median squared distance.
+            rank: For :meth:`project`. Both are cross-validated unless given.
+            joint: For :meth:`project`. ``False`` gives each microphone its own graph.
+        """
+        sample_rate = check_sample_rate(sample_rate)
+        vectors = _steering_vectors(rirs, "the calibration", check_n_fft(n_fft, sample_rate))
+        reference = check_reference(reference_channel, len(vectors))
+        if positions is not None:
+            positions = checked_sources(positions, vectors.shape[1]).to(vectors.device)
+        scatter = likelihood.neighbour_scatter(vectors.mT)
+        projection = GraphProjection.fit(
+            vectors.mT, reference, epsilon, rank, check_flag("joint", joint)
+        )
+        return cls(
+            torch.view_as_real(vectors),
+            torch.view_as_real(scatter),
+            positions,
+            projection,
+            sample_rate,
+        )
+
+    @classmethod
+    def from_recordings(
+        cls, recordings: Tensor | Iterable[Tensor], sample_rate: int, **options: Any
+    ) -> Self:
+        """As :meth:`from_rirs`, from clean ``(channel, sample)`` recordings of any lengths."""
+        return cls.from_rirs(recordings, sample_rate, **options)
+
+    def save(self, path: storage.AnyPath) -> None:
+        names = "sample_rate", "n_fft", "hop_length", "channels", "reference_channel"
+        settings = {name: getattr(self, name) for name in names}
+        storage.save(path, "manifold", self.state_dict(), epsilon=self.epsilon, **settings)
+
+    @classmethod
+    def load(cls, path: storage.AnyPath) -> Self:
+        state, settings = storage.load(path, "manifold")
+        graphs = _under("projection.extension.", state)
+        extension = NystromExtension(graphs, epsilon=settings["epsilon"], is_complex=True)
+        own = _under("projection.", state)
+        projection = GraphProjection(
+            own["typical"], own["taps"], extension, settings["reference_channel"]
+        )
+        return cls(
+            state["steering"],
+            state["scatter"],
+            state.get("positions"),
+            projection,
+            settings["sample_rate"],
+        )
+
+    @property
+    def epsilon(self) -> float:
+        return self.projection.extension.epsilon
+
+    @property
+    def rank(self) -> int:
+        return self.projection.extension.rank
+
+    def check_signal(self, name: str, channels: int, device: torch.device) -> None:
+        if channels != self.channels:
+            raise ValueError(
+                f"{name} has {channels} channels, but the manifold has {self.channels}."
+            )
+        if device != self.scatter.device:
+            raise ValueError(
+                f"{name} is on {device}, but the manifold is on {self.scatter.device}."
+            )
+
+    def _check_fits(self, name: str, tensor: Tensor, bins: int) -> None:
+        self.check_signal(name, tensor.shape[-1], tensor.device)
+        if bins != len(self.scatter):
+            raise ValueError(
+                f"{name} has {bins} bins, but the manifold has {len(self.scatter)}. "
+                f"Use an STFT with n_fft={self.n_fft} at {self.sample_rate} Hz."
+            )
+
+    def match_lowest_bins(self, psd_x: Tensor, psd_n: Tensor) -> likelihood.Match:
+        """Unchecked, for as many bins as are given: those of a lower sample rate, or all."""
+        bins = psd_x.shape[-3]
+        steering, scatter = (
+            torch.view_as_complex(each.to(torch.promote_types(each.dtype, torch.float32)))
+            for each in (self.steering[:, :, :bins], self.scatter[:bins])
+        )
+        return likelihood.match(steering.mT, scatter, psd_x, psd_n, self.reference_channel)
+
+    def _match(self, psd_x: Tensor, psd_n: Tensor) -> likelihood.Match:
+        batch = batch_shape(psd_x=psd_x, psd_n=psd_n)
+        self._check_fits("psd_x", psd_x, psd_x.shape[-3])
+        return self.match_lowest_bins(*match_batch(batch, psd_x, psd_n))
+
+    def forward(self, psd_x: Tensor, psd_n: Tensor) -> RTFEstimate:
+        """The noise-aware estimate from ``(..., freq, channel, channel)`` covariances."""
+        found = self._match(psd_x, psd_n)
+        return estimate_along(found.steering, self.reference_channel, found.confidence)
+
+    def locate(self, psd_x: Tensor, psd_n: Tensor) -> Location:
+        """Where the talker is, and how far off the manifold."""
+        found, position = self._match(psd_x, psd_n), None
+        if self.positions is not None:
+            rows = self.positions.index_select(0, found.neighbours.flatten())
+            position = (rows.unflatten(0, found.weights.shape) * found.weights.unsqueeze(-1)).sum(
+                -2
+            )
+        return Location(position, found.distance, found.neighbours[..., 0])
+
+    def _checked(self, rtf: Tensor) -> Tensor:
+        batch_shape(rtf=rtf)
+        self._check_fits("rtf", rtf, rtf.shape[-2])
+        return estimate_along(rtf, self.reference_channel, rtf.real[..., 0]).rtf
+
+    def project(self, rtf: Tensor) -> Tensor:
+        """The paper's method: ``(..., freq, channel)`` onto the manifold, by Nyström extension."""
+        return self.projection(self._checked(rtf))
+
+    def embed(self, rtf: Tensor) -> Tensor:
+        """``(..., graph, rank)`` diffusion coordinates."""
+        return self.projection.embed(self._checked(rtf))
+
+    def extra_repr(self) -> str:
+        return (
+            f"positions={self.steering.shape[1]}, channels={self.channels}, sample_rate="
+            f"{self.sample_rate}, n_fft={self.n_fft}, reference_channel={self.reference_channel}"
+        )

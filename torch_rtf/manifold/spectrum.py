@@ -1,0 +1,69 @@
+"""The largest eigenpairs of a positive semidefinite matrix."""
+
+import torch
+from torch import Tensor
+
+from torch_rtf.kernels.precision import matmul
+
+#: Up to this size a full decomposition is the quickest.
+SMALL = 600
+_BLOCK = 16
+
+
+def _with_derivatives(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """First-order perturbation of the kept pairs. ``eigh``'s own fails on repeated minor ones."""
+    values, vectors = (each.flip(-1) for each in torch.linalg.eigh(matrix.detach()))
+    kept_values, kept = values[..., :count], vectors[..., :count]
+    if not matrix.requires_grad:
+        return kept_values, kept
+    change = vectors.mT @ ((matrix - matrix.detach()) @ kept)
+    gaps = kept_values.unsqueeze(-2) - values.unsqueeze(-1)
+    inverse_gaps = gaps / (gaps.square() + torch.finfo(matrix.dtype).eps ** 1.25)
+    return kept_values + change.diagonal(0, -2, -1), kept + vectors @ (change * inverse_gaps)
+
+
+def _by_lanczos(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Block Lanczos with full reorthogonalisation, until the residuals are rounding errors."""
+    size, generator = len(matrix), torch.Generator("cpu").manual_seed(0)
+    tolerance = 20 * torch.finfo(matrix.dtype).eps
+
+    def random_rows() -> Tensor:
+        return torch.randn(_BLOCK, size, generator=generator, device="cpu").to(matrix)
+
+    basis = images = matrix.new_zeros(0, size)
+    block, next_check = random_rows(), 2 * count + 2 * _BLOCK
+    while len(basis) < size // 2:
+        # A trace of noise carries on where the Krylov space has run out.
+        block = block + random_rows() * (tolerance / 100 / size**0.5)
+        for _ in range(2):
+            block = torch.linalg.qr((block - matmul(matmul(block, basis.T), basis)).T).Q.T
+        basis, block = torch.cat([basis, block]), matmul(block, matrix)
+        images = torch.cat([images, block])
+        if len(basis) >= next_check:
+            next_check = len(basis) * 5 // 4
+            values, mixing = _with_derivatives(matmul(basis, images.T).double(), count)
+            values, mixing = values.to(matrix), mixing.T.to(matrix)
+            vectors = matmul(mixing, basis)
+            residuals = (matmul(mixing, images) - values[:, None] * vectors).norm(dim=1)
+            if (residuals < tolerance * (1 + 10 * values)).all():
+                return values, vectors.T
+    return _with_derivatives(matrix, count)
+
+
+def leading_eigenpairs(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """``(..., count)`` values in descending order, and ``(..., size, count)`` vectors.
+
+    The largest value should be about 1. Each vector's largest entry is positive.
+    """
+    size = matrix.shape[-1]
+    if size <= SMALL or 8 * count > size or matrix.requires_grad:
+        values, vectors = _with_derivatives(matrix.double(), count)
+    else:
+        pairs = [_by_lanczos(each, count) for each in matrix.reshape(-1, size, size)]
+        values, vectors = (torch.stack(each) for each in zip(*pairs, strict=True))
+        values, vectors = (
+            values.view(*matrix.shape[:-2], count),
+            vectors.reshape(*matrix.shape[:-1], count),
+        )
+    signs = vectors.gather(-2, vectors.abs().argmax(-2, keepdim=True)).sign()
+    return values.to(matrix), (vectors * signs).to(matrix)
