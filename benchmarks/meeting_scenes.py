@@ -63,20 +63,35 @@ def _responses(array: str, seats: Tensor, is_inexact: bool, generator: torch.Gen
     return room.cached(microphones, torch.cat([centre + seats, others]))
 
 
-def scene(array: str, condition: str, seed: int, *, held_out: bool = True, seconds: float = 60) -> Scene:
+def scene(
+    array: str, condition: str, seed: int, *, held_out: bool = True, seconds: float = 60
+) -> Scene:
     """Defaults were tuned on other rooms, and on speakers who have no transcripts."""
     generator = torch.Generator().manual_seed(2 * seed + held_out)
-    folder = measured.data_folder() / "librispeech" / ("transcribed" if held_out else "untranscribed")
+    folder = (
+        measured.data_folder() / "librispeech" / ("transcribed" if held_out else "untranscribed")
+    )
     voices = by_speaker(utterances_in(folder))
-    names = [list(voices)[i] for i in torch.randperm(len(voices), generator=generator)[: 4 + seed % 3]]
+    names = [
+        list(voices)[i] for i in torch.randperm(len(voices), generator=generator)[: 4 + seed % 3]
+    ]
     turns = meetings.random_turns({name: voices[name] for name in names}, seconds, RATE, generator)
-    seats, snr_db = meetings.seat_positions(len(names), generator), 3 + 12 * float(torch.rand((), generator=generator))
+    seats, snr_db = (
+        meetings.seat_positions(len(names), generator),
+        3 + 12 * float(torch.rand((), generator=generator)),
+    )
     rirs = _responses(array, seats, condition == "array errors", generator)
     samples = max(each.start + len(each.speech) for each in turns) + RATE
-    noise = sum(spatialise(measured.noise_source("babble", samples, generator), each) for each in rirs[len(names) : -1])
+    noise = sum(
+        spatialise(measured.noise_source("babble", samples, generator), each)
+        for each in rirs[len(names) : -1]
+    )
     noise = noise / noise.std() + 0.03 * torch.randn(noise.shape, generator=generator)
     if condition == "point noise":
-        point = spatialise(measured.noise_source(("dishes", "exercise_bike")[seed % 2], samples, generator), rirs[-1])
+        point = spatialise(
+            measured.noise_source(("dishes", "exercise_bike")[seed % 2], samples, generator),
+            rirs[-1],
+        )
         noise, snr_db = point / point.std() + 0.3 * noise, 10
     heard = meetings.hear(turns, names, rirs[: len(names)], noise, snr_db, RATE)
     if condition == "array errors":

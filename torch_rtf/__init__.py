@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from torch_rtf.mixture.dictionary import SpatialDictionary as SpatialDictionary
     from torch_rtf.mixture.em import WatsonMixtureEM as WatsonMixtureEM
     from torch_rtf.pipelines.meeting.separator import MeetingSeparator as MeetingSeparator
+    from torch_rtf.beamforming.causal import CausalMaskBeamformer as CausalMaskBeamformer
+    from torch_rtf.beamforming.reference import SoftReference as SoftReference
     from torch_rtf.pipelines.enhancer import Enhancer as Enhancer
 
 _HOMES = {
@@ -33,6 +35,8 @@ _HOMES = {
     "RTFEstimator": "beamforming.estimator",
     "GEVD": "beamforming.gevd",
     "MaskBeamformer": "beamforming.mask_beamformer",
+    "CausalMaskBeamformer": "beamforming.causal",
+    "SoftReference": "beamforming.reference",
     "MVDR": "beamforming.mvdr",
     "SoudenMVDR": "beamforming.souden",
     "HeatKernelGraph": "manifold.graph",

@@ -38,6 +38,7 @@ GLOSSARY: dict[str, tuple[tuple[str, ...], str]] = {
     "points": (("point", "feature"), _REAL_OR_COMPLEX),
     "values": (("point", "value"), _REAL_OR_COMPLEX),
     "queries": (("feature",), _REAL_OR_COMPLEX),
+    "reference_vector": (("channel",), "real"),
     "lengths": ((), "integer"),
 }
 

@@ -39,7 +39,9 @@ _NAMED: dict[str, Callable[[], Tensor]] = {
     "libricss": lambda: _centre_and(circle(6, 0.0425)),
     "uma8": lambda: _centre_and(on_circle(90 - 60 * torch.arange(6.0), 0.043)),
     "respeaker": lambda: on_circle(180 + 90 * torch.arange(4.0), 0.032),
-    "chime4": lambda: torch.tensor([[x, y, -0.02 * (x == 0 and y > 0)] for y in (0.095, -0.095) for x in (-0.1, 0, 0.1)]),
+    "chime4": lambda: torch.tensor(
+        [[x, y, -0.02 * (x == 0 and y > 0)] for y in (0.095, -0.095) for x in (-0.1, 0, 0.1)]
+    ),
     "ami": lambda: circle(8, 0.1),
     "cube": lambda: cube(0.04),
 }
@@ -61,7 +63,9 @@ def preset(name: str) -> Tensor:
         return (circle if found[1] == "circle" else line)(max(1, int(found[2])), float(found[3]))
     if found := re.fullmatch(r"cube:(\d*\.?\d+)", key):
         return cube(float(found[1]))
-    raise ValueError(f"{name} is neither a file nor a preset. The presets are {', '.join(PRESETS)}.")
+    raise ValueError(
+        f"{name} is neither a file nor a preset. The presets are {', '.join(PRESETS)}."
+    )
 
 
 def checked_microphones(positions: Tensor | Sequence[Sequence[float]] | str) -> Tensor:
@@ -91,7 +95,9 @@ def line_axis(microphones: Tensor) -> Tensor | None:
     """The direction of centred microphones that lie on a line, as seen from above."""
     _, spread, axes = torch.linalg.svd(microphones[:, :2])
     if spread[0] < _NARROWEST / 2:
-        raise ValueError("The microphones lie on a vertical line, which cannot tell azimuths apart.")
+        raise ValueError(
+            "The microphones lie on a vertical line, which cannot tell azimuths apart."
+        )
     if spread[1] > 0.03 * spread[0]:
         return None
     return torch.nn.functional.pad(axes[0] * axes[0, axes[0].abs().argmax()].sign(), (0, 1))

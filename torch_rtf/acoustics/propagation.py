@@ -12,7 +12,9 @@ def unit_vectors(azimuths: Tensor, elevations: Tensor) -> Tensor:
     return torch.stack([around.cos() * up.cos(), around.sin() * up.cos(), up.sin()], -1)
 
 
-def steering_vectors(microphones: Tensor, directions: Tensor, hertz: Tensor, distance: float | None = None) -> Tensor:
+def steering_vectors(
+    microphones: Tensor, directions: Tensor, hertz: Tensor, distance: float | None = None
+) -> Tensor:
     """``(direction, freq, channel)`` with unit norm: plane waves, or spherical from a distance."""
     extra_path = -directions @ microphones.T
     gains = torch.ones_like(extra_path)
@@ -20,7 +22,9 @@ def steering_vectors(microphones: Tensor, directions: Tensor, hertz: Tensor, dis
         paths = (distance * directions[:, None] - microphones).norm(dim=-1)
         extra_path, gains = paths - distance, 1 / paths
     phases = -2 * torch.pi / SPEED_OF_SOUND * hertz[:, None] * extra_path[:, None]
-    return torch.polar((gains / gains.norm(dim=-1, keepdim=True))[:, None].expand_as(phases), phases)
+    return torch.polar(
+        (gains / gains.norm(dim=-1, keepdim=True))[:, None].expand_as(phases), phases
+    )
 
 
 def diffuse_coherence(microphones: Tensor, hertz: Tensor) -> Tensor:

@@ -1,8 +1,12 @@
-"""The reference microphone: the one whose speech is estimated, and the fallback in empty bins."""
+"""The reference microphone: the one whose speech is estimated, and the fallback in empty bins.
+
+Filters are ``(..., freq, weight, channel)``: a column of weights for each possible reference.
+"""
 
 import torch
 from torch import Tensor, nn
 
+from torch_rtf import kernels
 from torch_rtf.checks import check_integer, check_number
 from torch_rtf.kernels.loading import DEFAULT_LOADING
 
@@ -19,7 +23,46 @@ class ReferencedLayer(nn.Module):
         return f"reference_channel={self.reference_channel}, loading={self.loading}"
 
 
+class SoftReference(nn.Module):
+    """A learnable mix of the microphones as the reference. It starts as their mean."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.logits = nn.Parameter(torch.zeros(check_integer("channels", channels, 1)))
+
+    def forward(self) -> Tensor:
+        return self.logits.softmax(-1)
+
+
 def pass_reference(weights: Tensor, is_empty: Tensor, reference: int) -> Tensor:
     """Replace ``(..., channel)`` weights by the reference channel where ``is_empty``."""
     unit = torch.arange(weights.shape[-1], device=weights.device) == reference
     return torch.where(is_empty.unsqueeze(-1), unit, weights)
+
+
+def pass_references(filters: Tensor, is_empty: Tensor) -> Tensor:
+    rows, columns = filters.shape[-2:]
+    identity = torch.eye(rows, columns, dtype=filters.dtype, device=filters.device)
+    return torch.where(is_empty[..., None, None], identity, filters)
+
+
+def mixed_reference(filters: Tensor, shares: Tensor) -> Tensor:
+    """The weights towards a real ``(..., channel)`` mix of the microphones."""
+    return (filters * shares[..., None, None, :]).sum(-1)
+
+
+@torch.no_grad()
+def best_reference(filters: Tensor, psd_s: Tensor, psd_n: Tensor) -> Tensor:
+    """One-hot ``(..., channel)``: the column with the best SNR over all bins (Erdogan, 2016)."""
+    channels = psd_s.shape[-1]
+    as_frames, zeros = (
+        filters[..., :channels, :].transpose(-3, -2),
+        psd_s.real.new_zeros(psd_s.shape[:-2]),
+    )
+    speech, noise = (
+        each.sum(-2) for each in kernels.quadratic_forms(as_frames, [psd_s, psd_n], [zeros, zeros])
+    )
+    # A dead microphone's column is rounding error, whose ratio means nothing.
+    ratio = speech / (noise + 1e-3 * noise.amax(-1, keepdim=True))
+    best = ratio.nan_to_num(0).argmax(-1, keepdim=True)
+    return (torch.arange(channels, device=best.device) == best).to(speech.dtype)

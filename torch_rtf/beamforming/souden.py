@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_rtf import kernels
 from torch_rtf.beamforming.batching import match_batch
 from torch_rtf.beamforming.filtering import apply_beamforming
-from torch_rtf.beamforming.reference import ReferencedLayer, pass_reference
+from torch_rtf.beamforming.reference import ReferencedLayer, pass_references
 from torch_rtf.checks import batch_shape, check_reference
 from torch_rtf.kernels.loading import (
     DEFAULT_LOADING,
@@ -15,6 +15,14 @@ from torch_rtf.kernels.loading import (
     trace,
     unit_gain,
 )
+
+
+def souden_filters(psd_s: Tensor, psd_n: Tensor, loading: float) -> Tensor:
+    noise = load_diagonal(psd_n, loading)
+    ratio = kernels.hermitian_solve(noise.matrices, scale(psd_s, unit_gain(trace(psd_s))[0]))
+    total = trace(ratio)
+    is_empty = is_negligible(total) | noise.is_empty
+    return pass_references(scale(ratio, total.masked_fill(is_empty, 1).reciprocal()), is_empty)
 
 
 def mvdr_weights_souden(
@@ -33,13 +41,9 @@ def mvdr_weights_souden(
         ``(..., freq, channel)``
     """
     psd_s, psd_n = match_batch(batch_shape(psd_s=psd_s, psd_n=psd_n), psd_s, psd_n)
-    reference = check_reference(reference_channel, psd_s.shape[-1])
-    noise = load_diagonal(psd_n, loading)
-    ratio = kernels.hermitian_solve(noise.matrices, scale(psd_s, unit_gain(trace(psd_s))[0]))
-    total = trace(ratio)
-    is_empty = is_negligible(total) | noise.is_empty
-    weights = scale(ratio[..., reference], total.masked_fill(is_empty, 1).reciprocal())
-    return pass_reference(weights, is_empty, reference)
+    return souden_filters(psd_s, psd_n, loading)[
+        ..., check_reference(reference_channel, psd_s.shape[-1])
+    ]
 
 
 class SoudenMVDR(ReferencedLayer):

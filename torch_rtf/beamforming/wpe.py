@@ -10,7 +10,8 @@ from torch_rtf.checks import batch_shape, check_integer
 from torch_rtf.kernels.definitions import zero_padding
 from torch_rtf.kernels.loading import load_diagonal, scale, unit_gain
 
-DEFAULT_LOADING = 1e-6
+#: In rounding errors. With less, an ill-conditioned bin of a small array can blow up.
+LEAST_LOADING = 500
 # Relative to a bin's mean power, so that near-silent frames cannot take over.
 _POWER_FLOOR = 1e-5
 
@@ -24,28 +25,34 @@ def channel_power(specgram: Tensor) -> Tensor:
 def past_frames(specgram: Tensor, taps: int, delay: int) -> Tensor:
     """``(..., tap · channel, freq, time)``: each frame's predictors, as a view of one copy."""
     channels, _, frames = specgram.shape[-3:]
-    rows = pad(specgram.movedim(-1, -3), (0, 0, 0, 0, taps + delay - 1, 0)).contiguous().flatten(-3, -2)
+    rows = (
+        pad(specgram.movedim(-1, -3), (0, 0, 0, 0, taps + delay - 1, 0))
+        .contiguous()
+        .flatten(-3, -2)
+    )
     return rows.unfold(-2, taps * channels, channels)[..., :frames, :, :].transpose(-3, -1)
 
 
-def inverse_power(estimate: Tensor, lengths: Tensor | None = None) -> Tensor:
-    """``(..., freq, time)``; zero in silent bins."""
-    power = channel_power(estimate)
-    mean = power.sum(-1, keepdim=True) / (power.shape[-1] if lengths is None else lengths.clamp(min=1)[..., None, None])
+def inverse_of(power: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """Each frame's weight, ``(..., freq, time)``; zero in silent bins."""
+    frames = power.shape[-1] if lengths is None else lengths.clamp(min=1)[..., None, None]
+    mean = power.sum(-1, keepdim=True) / frames
     gain, _ = unit_gain(mean)
     return gain / torch.maximum(power * gain, _POWER_FLOOR * mean * gain).masked_fill(gain == 0, 1)
 
 
-def correlations(past: Tensor, present: Tensor, weights: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def correlations(
+    past: Tensor, present: Tensor, weights: Tensor, lengths: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Σ w x̃ x̃ᴴ, ``(..., freq, size, size)``, and Σ w x̃ xᴴ, ``(..., freq, size, channel)``."""
     weighted = scale(present.mT, weights.mT.unsqueeze(-3)).mT
     cross = kernels.correlate(past, weighted, lengths).movedim(-3, -1)
     return kernels.outer_sums(past, [weights], lengths)[0][0], cross
 
 
-def prediction_filter(auto: Tensor, cross: Tensor, loading: float = DEFAULT_LOADING) -> Tensor:
+def prediction_filter(auto: Tensor, cross: Tensor, loading: float = 0.0) -> Tensor:
     """``(..., channel, freq, size)``: a beamformer over the past for each channel."""
-    loaded = load_diagonal(auto, loading)
+    loaded = load_diagonal(auto, max(loading, LEAST_LOADING * torch.finfo(auto.dtype).eps))
     return kernels.hermitian_solve(loaded.matrices, scale(cross, loaded.gain)).movedim(-1, -3)
 
 
@@ -55,7 +62,7 @@ def wpe(
     taps: int = 10,
     delay: int = 3,
     iterations: int = 3,
-    loading: float = DEFAULT_LOADING,
+    loading: float = 0.0,
     lengths: Tensor | None = None,
 ) -> Tensor:
     """Subtracts from ``(..., channel, freq, time)`` what earlier frames predict of it.
@@ -64,17 +71,22 @@ def wpe(
         taps: Earlier frames in each prediction.
         delay: How far back the latest of them lies. Earlier reflections are kept.
         iterations: Rounds of estimating the speech's power and then the filter.
-        loading: Added to the predictors' covariance, relative to its mean diagonal.
+        loading: Added to the predictors' covariance, relative to its mean diagonal. At least
+            500 rounding errors are added: 6e-5 in complex64.
         lengths: ``(...)``, the valid frames. The output is zero after them.
     """
     batch = batch_shape(specgram=specgram, lengths=lengths)
     if lengths is not None:
         lengths = conform(lengths.to(specgram.device), batch, torch.int64)
     estimate = specgram = zero_padding(conform(specgram, batch, specgram.dtype), lengths)
-    past = past_frames(specgram, check_integer("taps", taps, 1, 100), check_integer("delay", delay, 1, 100))
+    past = past_frames(
+        specgram, check_integer("taps", taps, 1, 100), check_integer("delay", delay, 1, 100)
+    )
     for _ in range(check_integer("iterations", iterations, 1)):
-        sums = correlations(past, specgram, inverse_power(estimate, lengths), lengths)
-        estimate = specgram - kernels.beamform(past, prediction_filter(*sums, loading), lengths, layout_of=specgram)
+        sums = correlations(past, specgram, inverse_of(channel_power(estimate), lengths), lengths)
+        estimate = specgram - kernels.beamform(
+            past, prediction_filter(*sums, loading), lengths, layout_of=specgram
+        )
     return estimate
 
 
@@ -83,11 +95,16 @@ class WPE(nn.Module):
 
     def __init__(self, taps: int = 10, delay: int = 3, *, iterations: int = 3) -> None:
         super().__init__()
-        self.taps, self.delay = check_integer("taps", taps, 1, 100), check_integer("delay", delay, 1, 100)
+        self.taps, self.delay = (
+            check_integer("taps", taps, 1, 100),
+            check_integer("delay", delay, 1, 100),
+        )
         self.iterations = check_integer("iterations", iterations, 1)
 
     def forward(self, specgram: Tensor, *, lengths: Tensor | None = None) -> Tensor:
-        return wpe(specgram, taps=self.taps, delay=self.delay, iterations=self.iterations, lengths=lengths)
+        return wpe(
+            specgram, taps=self.taps, delay=self.delay, iterations=self.iterations, lengths=lengths
+        )
 
     def extra_repr(self) -> str:
         return f"taps={self.taps}, delay={self.delay}, iterations={self.iterations}"

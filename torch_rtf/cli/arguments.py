@@ -19,7 +19,8 @@ class Request(argparse.Namespace):
 
     def files_read(self) -> list[Path]:
         """Everything that the command line names as an input."""
-        return [*self.inputs, *(each for each in vars(self).values() if isinstance(each, Path))]
+        named = [each for each in vars(self).values() if isinstance(each, Path)]
+        return [*self.inputs, *named, Path(getattr(self, "array", None) or ".")]
 
 
 def _options(config: str) -> str:
@@ -27,54 +28,72 @@ def _options(config: str) -> str:
     text = files("torch_rtf_conf").joinpath(f"{config}.yaml").read_text("utf-8")
     if included := re.match(r"defaults: \[(.*), _self_\]\n", text):
         return "".join(map(_options, included[1].split(", "))) + text[included.end() :]
+    # In a longer list, the entries with a comment are the config groups.
+    text = re.sub(
+        r"^  - (.*#.*\n)|^(  - .*|defaults:)\n", lambda line: line[1] or "", text, flags=re.M
+    )
     return text
-
-
-def _parser(
-    command: str, inputs: str, output: str, default: str | None = None
-) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        f"torch-rtf {command}",
-        description=_SUMMARIES[command],
-        epilog=f"options, given as key=value:\n{_options(command)}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    parser.add_argument("words", nargs="*", metavar=f"{inputs} key=value".strip())
-    parser.add_argument("-o", "--output", metavar=output, default=default, required=not default)
-    parser.add_argument(
-        "-m", "--multirun", action="store_true", help="sweep key=a,b into numbered folders under -o"
-    )
-    return parser
-
-
-def _demo() -> argparse.ArgumentParser:
-    return _parser("demo", "", "DIR", "demo")
-
-
-def _enhance() -> argparse.ArgumentParser:
-    parser = _parser("enhance", "INPUT...", "FILE_OR_DIR")
-    parser.add_argument(
-        "--mic-files", action="store_true", help="the inputs are one recording's microphones"
-    )
-    parser.add_argument("--manifold", type=Path, metavar="FILE", help="made by fit-manifold")
-    return parser
-
-
-def _fit(command: str) -> argparse.ArgumentParser:
-    parser = _parser(command, "SOURCE", "FILE")
-    parser.add_argument(
-        "--positions", type=Path, metavar="FILE", help="a table of each source's x, y and z"
-    )
-    return parser
 
 
 _SUMMARIES = {
     "demo": "Simulate a noisy room, enhance it, and write the audio, sonograms and scores.",
     "enhance": "Enhance the speech in array recordings.",
     "fit-manifold": "Learn a room's RTFs from a folder of audio, an npz or SOFA file, or MIRaGe.",
+    "fit-dictionary": "Learn a spatial dictionary from the same kinds of source.",
+    "meeting": "Find who spoke when, and write a track for each. INPUT may be - for raw PCM.",
+    "evaluate": "Run an experiment in batches, and save each scene's scores.",
+    "report": "Merge a run or a sweep into CSV, Markdown and one HTML page.",
+    "train": "Train a small mask network through the beamformer.",
 }
-_PARSERS = {"demo": _demo, "enhance": _enhance, "fit-manifold": lambda: _fit("fit-manifold")}
+#: Each command's inputs, and what -o names.
+_USAGE = {
+    "demo": ("", "DIR"),
+    "enhance": ("INPUT...", "FILE_OR_DIR"),
+    "fit-manifold": ("SOURCE", "FILE"),
+    "fit-dictionary": ("SOURCE", "FILE"),
+    "meeting": ("INPUT...", "DIR"),
+    "evaluate": ("", "DIR"),
+    "report": ("DIR", "DIR"),
+    "train": ("", "DIR"),
+}
+_FILES = {
+    "--manifold": (["enhance", "train"], "made by fit-manifold"),
+    "--positions": (["fit-manifold", "fit-dictionary"], "a table of each source's x, y and z"),
+    "--noise": (["fit-dictionary"], "a recording of noise alone, for the noise entry"),
+    "--rttm": (["meeting"], "who spoke when, in place of our own diarization"),
+}
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
+    (inputs, output), options = _USAGE[command], _options(command)
+    parser = argparse.ArgumentParser(
+        f"torch-rtf {command}",
+        description=_SUMMARIES[command],
+        epilog=f"options, given as key=value:\n{options}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("words", nargs="*", metavar=f"{inputs} key=value".strip())
+    add("-o", "--output", metavar=output, required=command not in ("demo", "report"))
+    add(
+        "-m", "--multirun", action="store_true", help="sweep key=a,b into numbered folders under -o"
+    )
+    add("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own Hydra configs")
+    if inputs == "INPUT...":
+        add("--mic-files", action="store_true", help="the inputs are one recording's microphones")
+    if command == "meeting":
+        either = parser.add_mutually_exclusive_group(required=True)
+        either.add_argument(
+            "--array", metavar="FILE_OR_PRESET", help="a table of x, y and z, or a name such as ami"
+        )
+        either.add_argument(
+            "--dictionary", type=Path, metavar="FILE", help="made by fit-dictionary"
+        )
+    for flag, (commands, text) in _FILES.items():
+        if command in commands:
+            add(flag, type=Path, metavar="FILE", help=text)
+    return parser
 
 
 def parse(words: Sequence[str]) -> Request:
@@ -84,20 +103,23 @@ def parse(words: Sequence[str]) -> Request:
         epilog="commands:\n" + "".join(f"  {name:16}{text}\n" for name, text in _SUMMARIES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    top.add_argument("command", choices=_PARSERS, metavar="COMMAND", help="each has its own --help")
+    top.add_argument("command", choices=_USAGE, metavar="COMMAND", help="each has its own --help")
     request = top.parse_args(words[:1], Request())
-    parser = _PARSERS[request.command]()
+    parser = _parser(request.command)
     parser.parse_intermixed_args(words[1:], request)
     # os.path.exists, unlike Path.exists, takes an override that is too long to be a file name.
     request.overrides = [w for w in request.words if _OVERRIDE.match(w) and not os.path.exists(w)]  # noqa: PTH110
     request.inputs = [Path(word) for word in request.words if word not in request.overrides]
-    if request.command == "demo" and request.inputs:
+    wanted = _USAGE[request.command][0]
+    if not wanted and request.inputs:
         parser.error(f"{request.inputs[0]} is not of the form key=value")
-    if request.command != "demo" and not request.inputs:
+    if wanted and not request.inputs:
         taken = "".join(
             f" {each} is no file, so it counts as an option." for each in request.overrides
         )
         parser.error(f"name an input.{taken}")
-    if request.command.startswith("fit-") and len(request.inputs) > 1:
-        parser.error("name one source. For many audio files, name their folder.")
+    if not wanted.endswith("...") and len(request.inputs) > 1:
+        parser.error(f"name one {wanted}. For many files, name their folder.")
+    if request.output is None:
+        request.output = str(request.inputs[0]) if request.inputs else request.command
     return request

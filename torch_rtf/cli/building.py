@@ -5,7 +5,10 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
+from torch_rtf.acoustics.geometry import checked_microphones
 from torch_rtf.cli.arguments import Request
+from torch_rtf.cli.errors import about
+from torch_rtf.io.tables import read_table
 from torch_rtf.cli.jobs import Options
 from torch_rtf.files import check_target
 from torch_rtf.io.responses import ResponseSet, read_responses
@@ -29,6 +32,14 @@ def enhancer_from(
 ) -> Enhancer:
     settings = {key: options[key] for key in ("reference_channel", "window", "n_fft")}
     return Enhancer(sample_rate, manifold=manifold, **settings)
+
+
+def microphones_from(name: str) -> torch.Tensor:
+    """From a file or a preset."""
+    with about(name):
+        return checked_microphones(
+            read_table(Path(name)).positions if Path(name).is_file() else name
+        )
 
 
 def calibration_from(request: Request, options: Options) -> ResponseSet:

@@ -27,6 +27,10 @@ def _run(request: Request, config: DictConfig) -> int:
     return import_module(f"torch_rtf.cli.{request.command.replace('-', '_')}").run(request, options)
 
 
+def _quoted(text: object) -> str:
+    return QuotedString(str(text), Quote.single).with_quotes()
+
+
 def _sweep(request: Request) -> int:
     def job(config: DictConfig) -> None:
         own = copy.copy(request)
@@ -37,7 +41,7 @@ def _sweep(request: Request) -> int:
     request.output = str(Path(request.output).absolute())
     if "${" in request.output:
         raise ValueError(f"Hydra cannot sweep into {request.output}. Name a folder without '${{'.")
-    folder = QuotedString(request.output, Quote.single).with_quotes()
+    folder = _quoted(request.output)
     settings = (
         f"hydra.sweep.dir={folder}",
         "hydra/job_logging=none",
@@ -53,6 +57,11 @@ def _sweep(request: Request) -> int:
 
 
 def run_jobs(request: Request) -> int:
+    if request.config_dir:
+        if not request.config_dir.is_dir():
+            raise FileNotFoundError(f"{request.config_dir} is not a folder of configs.")
+        request.config_dir = request.config_dir.absolute()
+        request.overrides.append(f"hydra.searchpath=[{_quoted(f'file://{request.config_dir}')}]")
     try:
         if request.multirun:
             return _sweep(request)

@@ -34,15 +34,23 @@ class Utterance(NamedTuple):
 def utterances_in(folder: Path) -> list[Utterance]:
     """The audio files at any depth. A name's part before the first - or _ is its speaker.
 
-    Transcripts are lines of a file's stem and its words, in ``transcripts.tsv`` or LibriSpeech's
+    Transcripts are lines from a file's name to its words, in ``transcripts.tsv`` or LibriSpeech's
     ``*.trans.txt``.
     """
     paths = [p for p in folder.rglob("[!.]*") if p.suffix.lower() in (".wav", ".flac", ".ogg")]
     if not paths:
         raise ValueError(f"{folder} holds no WAV, FLAC or Ogg files of speech.")
-    lists = [*folder.rglob("transcripts.tsv"), *folder.rglob("*.trans.txt"), *folder.parent.glob("transcripts.tsv")]
-    rows = (line.split(None, 1) for each in lists for line in read_text(each).splitlines())
-    texts = {row[0].removesuffix(".flac"): row[1].strip() for row in rows if len(row) == 2}
+    lists = [
+        *folder.rglob("transcripts.tsv"),
+        *folder.rglob("*.trans.txt"),
+        *folder.parent.glob("transcripts.tsv"),
+    ]
+    rows = (
+        line.split("\t") if "\t" in line else line.split(None, 1)
+        for each in lists
+        for line in read_text(each).splitlines()
+    )
+    texts = {Path(row[0]).stem: row[-1].strip() for row in rows if len(row) >= 2}
     paths.sort(key=natural_order)
     return [Utterance(p, re.split("[-_]", p.stem)[0], texts.get(p.stem, "")) for p in paths]
 

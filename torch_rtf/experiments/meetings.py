@@ -28,7 +28,9 @@ class Turn(NamedTuple):
 
 def _is_speech(speech: Tensor, sample_rate: int) -> tuple[Tensor, int]:
     frame = int(_FRAME_SECONDS * sample_rate)
-    power = speech.diff().unfold(0, frame, frame).square().mean(-1) + speech[1:].unfold(0, frame, frame).var(-1)
+    power = speech.diff().unfold(0, frame, frame).square().mean(-1) + speech[1:].unfold(
+        0, frame, frame
+    ).var(-1)
     loud = (power > power.quantile(0.98) * 10 ** (-_SPEECH_RANGE_DB / 10)).float()
     padded = torch.nn.functional.pad(loud, (_PAUSE_FRAMES - 1, _PAUSE_FRAMES - 1))[None]
     return -max_pool1d(-max_pool1d(padded, _PAUSE_FRAMES, 1), _PAUSE_FRAMES, 1)[0] > 0, frame
@@ -55,7 +57,11 @@ def reference_segments(turns: Sequence[Turn], sample_rate: int) -> list[Segment]
 
 
 def random_turns(
-    voices: Mapping[str, Sequence[Utterance]], seconds: float, sample_rate: int, generator: torch.Generator, overlap: float = 0.15
+    voices: Mapping[str, Sequence[Utterance]],
+    seconds: float,
+    sample_rate: int,
+    generator: torch.Generator,
+    overlap: float = 0.15,
 ) -> list[Turn]:
     """Whole utterances, until ``seconds`` are filled. Everyone speaks before anyone does again."""
 
@@ -83,14 +89,21 @@ def random_turns(
 
 
 def turns_like(
-    pattern: Sequence[Segment], voices: Mapping[str, Sequence[Utterance]], seconds: float, sample_rate: int
+    pattern: Sequence[Segment],
+    voices: Mapping[str, Sequence[Utterance]],
+    seconds: float,
+    sample_rate: int,
 ) -> list[Turn]:
     """A real meeting's turn-taking, filled with other speech. Cut sentences have no transcript."""
     names = list(dict.fromkeys(each.speaker for each in pattern))
     if len(names) > len(voices):
-        raise ValueError(f"The pattern has {len(names)} speakers, but there are {len(voices)} voices.")
+        raise ValueError(
+            f"The pattern has {len(names)} speakers, but there are {len(voices)} voices."
+        )
     cast, used, turns = dict(zip(names, voices, strict=False)), dict.fromkeys(names, 0), []
-    streams = {n: torch.cat([_trimmed(each, sample_rate) for each in voices[cast[n]]]) for n in names}
+    streams = {
+        n: torch.cat([_trimmed(each, sample_rate) for each in voices[cast[n]]]) for n in names
+    }
     first = min(each.start for each in pattern)
     for start, end, name in sorted(pattern):
         length = int((min(end - first, seconds) - (start - first)) * sample_rate)
@@ -105,7 +118,9 @@ def seat_positions(count: int, generator: torch.Generator) -> Tensor:
     """``(seat, 3)`` from the array: 0.9 to 1.4 m away, 10 to 30° up, and at least 35° apart."""
     spare, turn, height, reach = torch.rand(4, count, generator=generator)
     gaps = _LEAST_SEAT_GAP + (360 - count * _LEAST_SEAT_GAP) * spare / spare.sum()
-    return unit_vectors(360 * turn[0] + gaps.cumsum(0), 10 + 20 * height) * (0.9 + 0.5 * reach[:, None])
+    return unit_vectors(360 * turn[0] + gaps.cumsum(0), 10 + 20 * height) * (
+        0.9 + 0.5 * reach[:, None]
+    )
 
 
 class Heard(NamedTuple):
@@ -115,7 +130,12 @@ class Heard(NamedTuple):
 
 
 def hear(
-    turns: Sequence[Turn], names: Sequence[str], rirs: Tensor, noise: Tensor, snr_db: float, sample_rate: int
+    turns: Sequence[Turn],
+    names: Sequence[str],
+    rirs: Tensor,
+    noise: Tensor,
+    snr_db: float,
+    sample_rate: int,
 ) -> Heard:
     """``rirs`` has one row for each name. ``noise`` is ``(channel, sample)``, and sets the length."""
     dry, speech = torch.zeros(len(names), noise.shape[-1]), torch.zeros_like(noise)

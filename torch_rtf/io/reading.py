@@ -113,8 +113,8 @@ class AudioFiles:
                         f"has {self.samples} at {self.sample_rate} Hz. One recording's microphones "
                         "need the same rate and length."
                     )
-            present = sum(file.channels for _, file in self._files)
-            self.channels = pick_channels(channels, present, self.name)
+            self.present: int = sum(file.channels for _, file in self._files)
+            self.channels = pick_channels(channels, self.present, self.name)
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:

@@ -14,6 +14,7 @@ from torch_rtf.files import scratch_beside, written_whole
 SUFFIXES = (".wav", ".flac")
 _MOST_WAV_BYTES = 2**32 - 2**16
 _FLAC_PEAK = 0.999
+_RF64_AUTO_DOWNGRADE = 0x1210
 
 
 @contextmanager
@@ -23,6 +24,8 @@ def _sound_file(path: Path, target: Path, *layout: object) -> Iterator[soundfile
             path.open("wb") as raw,
             soundfile.SoundFile(raw.fileno(), "w", *layout, closefd=False) as file,
         ):
+            # soundfile has no name for this: an RF64 file that stays small becomes a plain WAV.
+            soundfile._snd.sf_command(file._file, _RF64_AUTO_DOWNGRADE, soundfile._ffi.NULL, 1)
             yield file
     except soundfile.LibsndfileError as error:
         raise OSError(
@@ -49,7 +52,7 @@ def audio_writer(
     """Gives a function that appends ``(channel, sample)`` or ``(sample,)``.
 
     WAV is float32, which cannot clip. FLAC is 24-bit, turned down with a warning if it would.
-    ``samples``, where known, lets a file past 4 GB become RF64.
+    A WAV that passes 4 GB becomes RF64.
     """
     if target.suffix.lower() not in SUFFIXES:
         raise ValueError(f"{target} cannot be written. Use the suffix {' or '.join(SUFFIXES)}.")

@@ -1,6 +1,13 @@
 """The few hot primitives that everything else is written in."""
 
-from torch_rtf.kernels.linalg import Eigenpair, hermitian_inverse, identity_like, log_determinant, hermitian_solve, principal_eigenpair
+from torch_rtf.kernels.linalg import (
+    Eigenpair,
+    hermitian_inverse,
+    identity_like,
+    log_determinant,
+    hermitian_solve,
+    principal_eigenpair,
+)
 from torch_rtf.kernels.products import (
     beamform,
     blended_filter,

@@ -26,8 +26,8 @@ class Rules(NamedTuple):
     hangover: int
 
 
-ONLINE = Rules(11, 0.0065, 0.0025, 0.05, 0.022, 6, 14)
-OFFLINE = Rules(21, 0.0065, 0.0025, 0.05, 0.018, 25, 28)
+ONLINE = Rules(11, 0.02, 0.01, 0.05, 0.032, 5, 16)
+OFFLINE = Rules(21, 0.018, 0.009, 0.05, 0.022, 25, 28)
 _LOOKAHEAD = 4
 _VOTE_MEMORY = 250
 
@@ -60,10 +60,16 @@ class Seating:
         is_near = (gaps <= _SEAT_REACH) & (gaps <= gaps.min(1, keepdims=True, initial=360) + 0.1)
         return (is_near / np.maximum(is_near.sum(1, keepdims=True), 1)).astype(np.float32)
 
+    def peak(self, totals: np.ndarray) -> int:
+        return int((totals @ self._pooling).argmax())
+
     def recentre(self, seats: list[int], totals: np.ndarray) -> list[int]:
         """Moves each seat to the middle of the evidence in its zone."""
         pooled = (self.zones(seats).T * totals) @ self._pooling
-        return [int(row.argmax()) if row.max() > 0 else seat for seat, row in zip(seats, pooled, strict=True)]
+        return [
+            int(row.argmax()) if row.max() > 0 else seat
+            for seat, row in zip(seats, pooled, strict=True)
+        ]
 
 
 def _latched(scores: np.ndarray, rules: Rules, was_on: np.ndarray) -> np.ndarray:
@@ -102,7 +108,9 @@ class Tracker(NamedTuple):
         silence = np.full(len(seats), ONLINE.hangover + 1, np.int64)
         return cls(zeros, zeros[0].copy(), zeros[0].copy(), np.array(seats, np.int64), silence)
 
-    def advance(self, evidence: np.ndarray, seating: Seating, discovers: bool) -> tuple["Tracker", np.ndarray]:
+    def advance(
+        self, evidence: np.ndarray, seating: Seating, discovers: bool
+    ) -> tuple["Tracker", np.ndarray]:
         """Decides a block of frames for good. Its last frames see less of their future."""
         frames, joined = len(evidence), np.concatenate([self.recent, evidence])
         ends = np.minimum(np.arange(frames) + _LOOKAHEAD, frames - 1) + ONLINE.smoothing
@@ -112,9 +120,13 @@ class Tracker(NamedTuple):
         seats, totals = self.seats.tolist(), self.totals + evidence.sum(0)
         if discovers:
             seats = seating.add_seats(seating.recentre(seats, totals), votes, ONLINE)
-        silence = np.append(self.silence, [ONLINE.hangover + 1] * (len(seats) - len(self.seats))).astype(np.int64)
+        silence = np.append(
+            self.silence, [ONLINE.hangover + 1] * (len(seats) - len(self.seats))
+        ).astype(np.int64)
         is_on = _latched(smooth @ seating.zones(seats), ONLINE, (silence == 0).astype(np.int32))
         steps = np.arange(1, frames + 1)[:, None]
         silences = steps - np.maximum.accumulate(np.where(is_on, steps, -silence), 0)
-        tracker = Tracker(joined[-ONLINE.smoothing :], votes, totals, np.array(seats, np.int64), silences[-1])
+        tracker = Tracker(
+            joined[-ONLINE.smoothing :], votes, totals, np.array(seats, np.int64), silences[-1]
+        )
         return tracker, silences <= ONLINE.hangover

@@ -1,7 +1,7 @@
 """Densities of directions z = x / |x|. Both depend on z through one quadratic form, q = zᴴ M z.
 
-    Watson:  log p = q + offset,            M = κ a aᴴ
-    cACG:    log p = offset - C log q,      M = B⁻¹
+Watson:  log p = q + offset,            M = κ a aᴴ
+cACG:    log p = offset - C log q,      M = B⁻¹
 """
 
 from typing import NamedTuple
@@ -41,7 +41,9 @@ def watson(scaled_modes: Tensor) -> Components:
     """From √κ a, ``(..., entry, freq, channel)``."""
     kappa = torch.view_as_real(scaled_modes).square().sum((-2, -1))
     offsets = -watson_log_normaliser(kappa, scaled_modes.shape[-1]).to(kappa.dtype)
-    return Components(scaled_modes.unsqueeze(-1) * scaled_modes.conj().unsqueeze(-2), offsets, "watson")
+    return Components(
+        scaled_modes.unsqueeze(-1) * scaled_modes.conj().unsqueeze(-2), offsets, "watson"
+    )
 
 
 def cacg(covariances: Tensor, loading: float = _LOADING) -> Components:
@@ -62,7 +64,10 @@ def evaluate(components: Components, z: Directions) -> tuple[Tensor, Tensor]:
     """``(..., entry, freq, time)`` log densities, which are uniform in silence, and the forms."""
     matrices, offsets, density = components
     batch, channels = z.vectors.shape[:-3], z.vectors.shape[-3]
-    matrices, offsets = matrices.expand(*batch, *matrices.shape[-4:]), offsets.expand(*batch, -1, -1)
+    matrices, offsets = (
+        matrices.expand(*batch, *matrices.shape[-4:]),
+        offsets.expand(*batch, -1, -1),
+    )
     (forms,) = kernels.quadratic_forms(z.vectors, [matrices], [torch.zeros_like(offsets)])
     if density == "watson":
         log_density = forms + offsets.unsqueeze(-1)
@@ -72,9 +77,13 @@ def evaluate(components: Components, z: Directions) -> tuple[Tensor, Tensor]:
     return log_density.masked_fill_(z.is_silent.unsqueeze(-3), -log_sphere_area(channels)), forms
 
 
-def scatter_sums(z: Directions, posteriors: Tensor, forms: Tensor, density: str) -> tuple[Tensor, Tensor]:
+def scatter_sums(
+    z: Directions, posteriors: Tensor, forms: Tensor, density: str
+) -> tuple[Tensor, Tensor]:
     """The M-step's Σ w z zᴴ and Σ w. For the cACG it is one step of a fixed-point iteration."""
-    weights = (posteriors if density == "watson" else posteriors / forms) * ~z.is_silent.unsqueeze(-3)
+    weights = (posteriors if density == "watson" else posteriors / forms) * ~z.is_silent.unsqueeze(
+        -3
+    )
     (sums,), (totals,) = kernels.outer_sums(z.vectors, [weights])
     return sums, totals
 

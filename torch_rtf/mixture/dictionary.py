@@ -10,7 +10,13 @@ from torch import Tensor, nn
 from torch_rtf import storage
 from torch_rtf.acoustics import geometry, propagation
 from torch_rtf.acoustics.stft import check_n_fft
-from torch_rtf.checks import batch_shape, check_choice, check_integer, check_number, check_sample_rate
+from torch_rtf.checks import (
+    batch_shape,
+    check_choice,
+    check_integer,
+    check_number,
+    check_sample_rate,
+)
 from torch_rtf.kernels.precision import matmul
 from torch_rtf.mixture import densities, entries
 from torch_rtf.mixture.densities import DENSITIES, Components
@@ -23,7 +29,9 @@ def _angles_between(points: Tensor) -> Tensor:
     return 2 * ((points[:, None] - points).norm(dim=-1) / 2).clamp(max=1).asin().rad2deg()
 
 
-def _grid(azimuths: int | Sequence[float], elevations: float | Sequence[float], axis: Tensor | None) -> Tensor:
+def _grid(
+    azimuths: int | Sequence[float], elevations: float | Sequence[float], axis: Tensor | None
+) -> Tensor:
     """``(position, 2)`` degrees. A line array gets half a circle: the rest is its mirror image."""
     if not isinstance(azimuths, int):
         around = torch.as_tensor(azimuths, dtype=torch.float64).flatten()
@@ -33,7 +41,9 @@ def _grid(azimuths: int | Sequence[float], elevations: float | Sequence[float], 
         if axis is not None:
             cosines = torch.linspace(1, -1, count // 2 + 1, dtype=torch.float64)
             around = (cosines.acos() + torch.atan2(axis[1], axis[0])).rad2deg()
-    grid = torch.cartesian_prod(torch.as_tensor(elevations, dtype=torch.float64).flatten(), around % 360).flip(-1)
+    grid = torch.cartesian_prod(
+        torch.as_tensor(elevations, dtype=torch.float64).flatten(), around % 360
+    ).flip(-1)
     if not grid.isfinite().all() or (grid[:, 1].abs() > 90).any():
         raise ValueError("azimuths and elevations must be finite degrees, the latter within ±90.")
     return grid
@@ -49,26 +59,49 @@ class SpatialDictionary(nn.Module):
     angles: Tensor | None  #: ``(position, 2)``, azimuth and elevation in degrees
 
     def __init__(
-        self, roots: Tensor, separation: Tensor, angles: Tensor | None, sample_rate: int, *, is_physical: bool
+        self,
+        roots: Tensor,
+        separation: Tensor,
+        angles: Tensor | None,
+        sample_rate: int,
+        *,
+        is_physical: bool,
+        mirror: float | None = None,
     ) -> None:
         super().__init__()
         self.register_buffer("roots", roots)
         self.register_buffer("separation", separation)
         self.register_buffer("angles", angles)
         self.sample_rate, self.is_physical = sample_rate, is_physical
+        self.mirror = mirror  #: the azimuth of a line array's axis
         self.density = "watson" if roots.ndim == 4 else "cacg"
         self.channels, self.n_fft = roots.shape[2], 2 * (roots.shape[1] - 1)
         self.hop_length = self.n_fft // 4
 
     @classmethod
     def _from_entries(
-        cls, table: Tensor, separation: Tensor, angles: Tensor | None, sample_rate: int, noise: Tensor | None, *, is_physical: bool, exact: bool, trainable: bool
+        cls,
+        table: Tensor,
+        separation: Tensor,
+        angles: Tensor | None,
+        sample_rate: int,
+        noise: Tensor | None,
+        *,
+        is_physical: bool,
+        exact: bool,
+        trainable: bool,
     ) -> Self:
         if noise is not None:
-            scatter = entries.scatters([noise], "noise", 2 * (table.shape[1] - 1), are_responses=False)[0]
+            scatter = entries.scatters(
+                [noise], "noise", 2 * (table.shape[1] - 1), are_responses=False
+            )[0]
             if scatter.shape[-1] != table.shape[2]:
-                raise ValueError(f"noise has {scatter.shape[-1]} channels, but the array has {table.shape[2]}.")
-            table[0] = entries.learned_noise(scatter, "watson" if table.ndim == 3 else "cacg", exact)
+                raise ValueError(
+                    f"noise has {scatter.shape[-1]} channels, but the array has {table.shape[2]}."
+                )
+            table[0] = entries.learned_noise(
+                scatter, "watson" if table.ndim == 3 else "cacg", exact
+            )
         roots = table if table.ndim == 3 else torch.linalg.cholesky(table)
         pairs = torch.view_as_real(roots.to(torch.complex64).contiguous())
         angles = None if angles is None else angles.to(pairs)
@@ -102,8 +135,14 @@ class SpatialDictionary(nn.Module):
             noise: A ``(channel, sample)`` recording of noise alone, to learn entry 0 from.
             trainable: Whether the entries are parameters.
         """
-        sample_rate, microphones = check_sample_rate(sample_rate), geometry.checked_microphones(mic_positions)
-        n_fft, axis = check_n_fft(n_fft, sample_rate, _FRAME_SECONDS), geometry.line_axis(microphones)
+        sample_rate, microphones = (
+            check_sample_rate(sample_rate),
+            geometry.checked_microphones(mic_positions),
+        )
+        n_fft, axis = (
+            check_n_fft(n_fft, sample_rate, _FRAME_SECONDS),
+            geometry.line_axis(microphones),
+        )
         aperture = 2 * float(microphones.norm(dim=-1).max())
         if distance is not None:
             distance = check_number("distance", distance, aperture)
@@ -114,7 +153,9 @@ class SpatialDictionary(nn.Module):
         directions = propagation.unit_vectors(*angles.T)
         steering = propagation.steering_vectors(microphones, directions, hertz, distance)
         diffuse = propagation.diffuse_coherence(microphones, hertz).to(steering.dtype)
-        table = entries.physical(steering, diffuse, hertz, aperture, check_choice("density", density, DENSITIES))
+        table = entries.physical(
+            steering, diffuse, hertz, aperture, check_choice("density", density, DENSITIES)
+        )
         seen = propagation.unit_vectors(angles[:, 0], angles[:, 1] - angles[:, 1].mean())
         if axis is not None:
             warnings.warn(
@@ -122,7 +163,18 @@ class SpatialDictionary(nn.Module):
                 stacklevel=2,
             )
             seen = (seen @ axis).unsqueeze(-1)
-        return cls._from_entries(table, _angles_between(seen), angles, sample_rate, noise, is_physical=True, exact=True, trainable=trainable)
+        made = cls._from_entries(
+            table,
+            _angles_between(seen),
+            angles,
+            sample_rate,
+            noise,
+            is_physical=True,
+            exact=True,
+            trainable=trainable,
+        )
+        made.mirror = None if axis is None else float(axis[1].atan2(axis[0]).rad2deg())
+        return made
 
     @classmethod
     def from_recordings(
@@ -148,15 +200,36 @@ class SpatialDictionary(nn.Module):
         """
         sample_rate, angles = check_sample_rate(sample_rate), None
         n_fft = check_n_fft(n_fft, sample_rate, _FRAME_SECONDS)
-        scatter = entries.scatters(recordings, "the calibration", n_fft, are_responses=are_responses)
+        scatter = entries.scatters(
+            recordings, "the calibration", n_fft, are_responses=are_responses
+        )
         table = entries.learned(scatter, check_choice("density", density, DENSITIES), exact)
         if positions is None:
-            separation = entries.separation_by_likeness(scatter[:, : 1 + 4000 * n_fft // sample_rate])
+            separation = entries.separation_by_likeness(
+                scatter[:, : 1 + 4000 * n_fft // sample_rate]
+            )
         else:
-            points = nn.functional.normalize(geometry.checked_sources(positions, len(scatter)), dim=-1)
-            angles = torch.stack([points[:, 1].atan2(points[:, 0]) % (2 * torch.pi), points[:, 2].clamp(-1, 1).asin()], -1).rad2deg()
+            points = nn.functional.normalize(
+                geometry.checked_sources(positions, len(scatter)), dim=-1
+            )
+            angles = torch.stack(
+                [
+                    points[:, 1].atan2(points[:, 0]) % (2 * torch.pi),
+                    points[:, 2].clamp(-1, 1).asin(),
+                ],
+                -1,
+            ).rad2deg()
             separation = _angles_between(points)
-        return cls._from_entries(table, separation, angles, sample_rate, noise, is_physical=False, exact=exact, trainable=trainable)
+        return cls._from_entries(
+            table,
+            separation,
+            angles,
+            sample_rate,
+            noise,
+            is_physical=False,
+            exact=exact,
+            trainable=trainable,
+        )
 
     @classmethod
     def from_rirs(cls, rirs: Tensor | Iterable[Tensor], sample_rate: int, **options: Any) -> Self:
@@ -168,20 +241,36 @@ class SpatialDictionary(nn.Module):
         return self
 
     def save(self, path: storage.AnyPath) -> None:
-        names = "sample_rate", "n_fft", "hop_length", "channels", "density", "is_physical"
-        storage.save(path, "dictionary", self.state_dict(), **{name: getattr(self, name) for name in names})
+        names = "sample_rate", "n_fft", "hop_length", "channels", "density", "is_physical", "mirror"
+        storage.save(
+            path, "dictionary", self.state_dict(), **{name: getattr(self, name) for name in names}
+        )
 
     @classmethod
     def load(cls, path: storage.AnyPath) -> Self:
         state, settings = storage.load(path, "dictionary")
         tensors = state["roots"], state["separation"], state.get("angles")
-        return cls(*tensors, settings["sample_rate"], is_physical=settings["is_physical"])
+        return cls(
+            *tensors,
+            settings["sample_rate"],
+            is_physical=settings["is_physical"],
+            mirror=settings["mirror"],
+        )
 
     def check_signal(self, name: str, channels: int, device: torch.device) -> None:
         if channels != self.channels:
             raise ValueError(f"{name} has {channels} channels, but the array has {self.channels}.")
         if device != self.roots.device:
-            raise ValueError(f"{name} is on {device}, but the dictionary is on {self.roots.device}.")
+            raise ValueError(
+                f"{name} is on {device}, but the dictionary is on {self.roots.device}."
+            )
+
+    def position_nearest(self, azimuth: float) -> int:
+        """On a line array, to the azimuth or to its mirror image."""
+        assert self.angles is not None
+        options = [azimuth] if self.mirror is None else [azimuth, 2 * self.mirror - azimuth]
+        closeness = (self.angles[:, :1] - self.angles.new_tensor(options)).deg2rad().cos()
+        return int(closeness.amax(1).argmax())
 
     def complex_roots(self, dtype: torch.dtype) -> Tensor:
         return torch.view_as_complex(self.roots.to(dtype.to_real()))
@@ -207,7 +296,9 @@ class SpatialDictionary(nn.Module):
         Entry 0 is the noise. A silent bin has the uniform density in every entry.
         """
         batch_shape(specgram=specgram)
-        return densities.evaluate(self.components_for(specgram), densities.directions_of(specgram))[0]
+        return densities.evaluate(self.components_for(specgram), densities.directions_of(specgram))[
+            0
+        ]
 
     def extra_repr(self) -> str:
         return (

@@ -46,7 +46,12 @@ class _Likelihoods:
 
 
 def _iterate(
-    z: Directions, components: Components, iterations: int, adapt: bool, importance: Tensor, allowed: Tensor | None
+    z: Directions,
+    components: Components,
+    iterations: int,
+    adapt: bool,
+    importance: Tensor,
+    allowed: Tensor | None,
 ) -> tuple[Tensor, _Likelihoods, Tensor]:
     log_density, forms = densities.evaluate(components, z)
     likelihoods = _Likelihoods(log_density)
@@ -64,19 +69,28 @@ def _iterate(
     return weights, likelihoods, forms
 
 
-def frame_weights(z: Directions, components: Components, iterations: int, importance: Tensor) -> Tensor:
+def frame_weights(
+    z: Directions, components: Components, iterations: int, importance: Tensor
+) -> Tensor:
     """``(..., time, entry)`` over fixed components, with ``(..., freq, time)`` weights on the bins."""
     return _iterate(z, components, iterations, False, importance, None)[0]
 
 
 def fit_mixture(
-    z: Directions, components: Components, iterations: int, *, adapt: bool, allowed: Tensor | None = None
+    z: Directions,
+    components: Components,
+    iterations: int,
+    *,
+    adapt: bool,
+    allowed: Tensor | None = None,
 ) -> tuple[Mixture, Tensor]:
     """The mixture and its quadratic forms. ``allowed`` is ``(..., entry, time)``, and guides it."""
     is_heard = (~z.is_silent).to(components.offsets.dtype)
     weights, likelihoods, forms = _iterate(z, components, iterations, adapt, is_heard, allowed)
     by_bin = (likelihoods.evidence(weights).log() + likelihoods.peaks).squeeze(-2).mT
-    return Mixture(weights.mT, likelihoods.posteriors(weights), (by_bin * is_heard).sum((-2, -1))), forms
+    return Mixture(
+        weights.mT, likelihoods.posteriors(weights), (by_bin * is_heard).sum((-2, -1))
+    ), forms
 
 
 class WatsonMixtureEM(nn.Module):
@@ -88,7 +102,9 @@ class WatsonMixtureEM(nn.Module):
         adapt: Whether to re-estimate each item's components too, starting from the dictionary's.
     """
 
-    def __init__(self, dictionary: SpatialDictionary, *, iterations: int = 10, adapt: bool = False) -> None:
+    def __init__(
+        self, dictionary: SpatialDictionary, *, iterations: int = 10, adapt: bool = False
+    ) -> None:
         super().__init__()
         self.dictionary, self.adapt = dictionary, check_flag("adapt", adapt)
         self.iterations = check_integer("iterations", iterations, 1)
@@ -100,7 +116,9 @@ class WatsonMixtureEM(nn.Module):
         if lengths is not None:
             lengths = conform(lengths.to(specgram.device), batch, torch.int64)
         z = densities.directions_of(zero_padding(conform(specgram, batch, specgram.dtype), lengths))
-        (weights, posteriors, total), _ = fit_mixture(z, components, self.iterations, adapt=self.adapt)
+        (weights, posteriors, total), _ = fit_mixture(
+            z, components, self.iterations, adapt=self.adapt
+        )
         return Mixture(zero_padding(weights, lengths), zero_padding(posteriors, lengths), total)
 
     def extra_repr(self) -> str:

@@ -40,22 +40,33 @@ def around(direct: Tensor, diffuse: Tensor) -> Tensor:
     return _DIRECT_RATIO * direct + load_diagonal(diffuse, _DIFFUSE_LOADING).matrices
 
 
-def physical(steering: Tensor, diffuse: Tensor, hertz: Tensor, aperture: float, density: str) -> Tensor:
+def physical(
+    steering: Tensor, diffuse: Tensor, hertz: Tensor, aperture: float, density: str
+) -> Tensor:
     """Entry 0 is the noise: diffuse for the cACG, and κ = 0 for the Watson, as in the paper."""
     steering = torch.cat([torch.zeros_like(steering[:1]), steering])
     if density == "watson":
         phase = 2 * torch.pi / SPEED_OF_SOUND * hertz * aperture
-        return steering * (_CONCENTRATION / phase.square()).clamp(max=_MOST_CONCENTRATION).sqrt()[:, None]
-    return around(steering.shape[-1] * steering.unsqueeze(-1) * steering.conj().unsqueeze(-2), diffuse)
+        return (
+            steering
+            * (_CONCENTRATION / phase.square()).clamp(max=_MOST_CONCENTRATION).sqrt()[:, None]
+        )
+    return around(
+        steering.shape[-1] * steering.unsqueeze(-1) * steering.conj().unsqueeze(-2), diffuse
+    )
 
 
-def scatters(signals: Tensor | Iterable[Tensor], name: str, n_fft: int, *, are_responses: bool) -> Tensor:
+def scatters(
+    signals: Tensor | Iterable[Tensor], name: str, n_fft: int, *, are_responses: bool
+) -> Tensor:
     """``(position, freq, channel, channel)``: mean(z zᴴ), or a response's normalised covariance."""
     parts, count = [], 0
     for specgram in specgrams(signals, name, n_fft):
         check_size(count := count + len(specgram), specgram.shape[2], specgram.shape[1])
         power = channel_power(specgram)
-        weights = None if are_responses else 1 / (power + _QUIET * power.mean(-1, keepdim=True) + 1e-30)
+        weights = (
+            None if are_responses else 1 / (power + _QUIET * power.mean(-1, keepdim=True) + 1e-30)
+        )
         parts.append(load_diagonal(psd(specgram, weights), 0).matrices / specgram.shape[1])
     if not parts:
         raise ValueError(f"{name} holds no positions.")

@@ -20,7 +20,9 @@ def _log_kummer(kappa: Tensor, channels: int) -> Tensor:
     small, large = kappa.clamp(max=channels), kappa.clamp(min=channels)
     steps = torch.arange(30 + 9 * math.isqrt(channels), dtype=kappa.dtype, device=kappa.device) + 1
     log_rising = torch.lgamma(channels + steps) - math.lgamma(channels)
-    series = (steps * small.clamp(min=1e-300).log().unsqueeze(-1) - log_rising).exp().sum(-1).log1p()
+    series = (
+        (steps * small.clamp(min=1e-300).log().unsqueeze(-1) - log_rising).exp().sum(-1).log1p()
+    )
     share = torch.special.gammainc(torch.full_like(large, channels - 1), large)
     closed = large - (channels - 1) * large.log() + math.lgamma(channels) + share.log()
     return torch.where(kappa < channels, series, closed)

@@ -4,6 +4,7 @@ Each stage of the meeting pipeline keeps what it remembers in one flat ``State``
 tensors there but never changes one, so a shallow copy is a snapshot.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool1d
@@ -29,6 +30,8 @@ _QUIET = 3
 # A floor further below the mean power is no noise worth learning: it may be the talker's own hiss.
 _NEGLIGIBLE_FLOOR = 3e-3
 _PRIOR_FRAMES = 10
+# More for large arrays, whose learned entry would otherwise be sharp enough to win the talkers' bins.
+_NOISE_LOADING = 0.01
 _DEAD = 1e-3
 
 
@@ -37,12 +40,21 @@ def _filters(frames: int, like: Tensor) -> Tensor:
     steps = torch.arange(_HISTORY + frames, device=like.device, dtype=like.dtype)
     lags = steps[_HISTORY:, None] - steps
     mean = ((lags >= 0) & (lags < _SMOOTHING)) / _SMOOTHING
-    past = ((lags >= _ONSET_LAG) & (lags <= _HISTORY)) * _ONSET_POLE ** (lags - _ONSET_LAG).clamp(0, _HISTORY)
+    past = ((lags >= _ONSET_LAG) & (lags <= _HISTORY)) * _ONSET_POLE ** (lags - _ONSET_LAG).clamp(
+        0, _HISTORY
+    )
     return torch.stack([mean, past * (1 - _ONSET_POLE)])
 
 
 def _half_at(power: Tensor, level: Tensor) -> Tensor:
     return (1 / (1 + (level / power).square())).nan_to_num(0)
+
+
+def live_channels(state: State) -> list[int]:
+    """The microphones that are not dead; all of them if that would leave fewer than two."""
+    levels = state["levels"].numpy(force=True)
+    live = np.flatnonzero(levels > _DEAD * np.sort(levels)[len(levels) // 2]).tolist()
+    return live if len(live) >= 2 else list(range(len(levels)))
 
 
 class Evidence:
@@ -63,19 +75,18 @@ class Evidence:
         if self._prepared is None or self._prepared[0] != live:
             roots = self._dictionary.complex_roots(torch.complex64).detach()[:, self._band, live]
             parts = self._dictionary.components_of(torch.cat([roots[:1], roots]))
-            self._prepared = live, parts, parts.matrices[0].clone()
+            self._prepared = live, parts, kernels.hermitian_inverse(parts.matrices[0])
         return self._prepared[1:]
 
     def _equalised(self, band: Tensor, state: State) -> tuple[Tensor, Tensor, list[int]]:
         """The live microphones, their power ``(time, freq)``, and which they are."""
         squares = torch.view_as_real(band.mT).square()
         squares = squares[..., 0] + squares[..., 1]
-        levels = state["levels"] = state.get("levels", 0) * (1 - band.shape[-1] / _MEMORY) + squares.sum((1, 2))
-        live = (levels > _DEAD * levels.quantile(0.5, interpolation="higher")).nonzero()[:, 0].tolist()
-        if 2 <= len(live) < len(band):
+        levels = state["levels"] = state.get("levels", 0) * (
+            1 - band.shape[-1] / _MEMORY
+        ) + squares.sum((1, 2))
+        if len(live := live_channels(state)) < len(band):
             band, squares, levels = band.mT[live].mT, squares[live], levels[live]
-        else:
-            live = list(range(len(band)))
         if self._dictionary.is_physical:
             # In free space all microphones hear the same level, so differences are gain errors.
             band = scale(band.mT, (levels.mean() / levels).nan_to_num(1, 1).sqrt()).mT
@@ -95,12 +106,16 @@ class Evidence:
         minima = torch.cat([state.get("minima", lowest[:0]), lowest])
         state["minima"] = minima[-max(1, _FLOOR_FRAMES // frames) :]
         floor = minima.amin(0)
-        loudness = state["loudness"] = torch.maximum(state.get("loudness", floor.new_zeros(())) * (1 - frames / _MEMORY), smooth.mean())
+        loudness = state["loudness"] = torch.maximum(
+            state.get("loudness", floor.new_zeros(())) * (1 - frames / _MEMORY), smooth.mean()
+        )
         matters = _half_at(floor.mean(), _NEGLIGIBLE_FLOOR * loudness)
         speech = _half_at(power, _OVER_FLOOR * floor) * _half_at(power, _OVER_PAST * recent)
         return speech, (1 - _half_at(smooth, _QUIET * floor)) * matters
 
-    def _learn_noise(self, z: Directions, quiet: Tensor, live: list[int], state: State) -> Components:
+    def _learn_noise(
+        self, z: Directions, quiet: Tensor, live: list[int], state: State
+    ) -> Components:
         components, diffuse = self._components(live)
         sums = kernels.outer_sums(z.vectors, [quiet.T])[0][0]
         if "noise_scatter" in state and state["noise_scatter"].shape == sums.shape:
@@ -108,14 +123,26 @@ class Evidence:
         state["noise_scatter"] = sums
         if components.density == "watson":
             return components
-        learned = densities.cacg(sums + kernels.hermitian_inverse(diffuse) * (_PRIOR_FRAMES / len(live)), 0.01)
-        components.matrices[0], components.offsets[0] = learned.matrices, learned.offsets
-        return components
+        learned = densities.cacg(
+            sums + diffuse * (_PRIOR_FRAMES / len(live)),
+            _NOISE_LOADING * max(1, len(live) / 8) ** 3,
+        )
+        matrices, offsets = (
+            torch.cat([new[None], old[1:]])
+            for new, old in zip(learned[:2], components[:2], strict=True)
+        )
+        return Components(matrices, offsets, components.density)
 
-    def __call__(self, specgram: Tensor, state: State) -> Tensor:
-        """``(channel, freq, time)`` to ``(time, position)``, each a share of the frame's bins."""
+    def listen(self, specgram: Tensor, state: State) -> tuple[Directions, Components, Tensor]:
+        """Updates the gains, the floor and the noise entry."""
         band, power, live = self._equalised(specgram[:, self._band], state)
         speech, quiet = self._bin_weights(power, state)
         z = densities.directions_of(band)
-        weights = frame_weights(z, self._learn_noise(z, quiet, live, state), _EM_STEPS, speech.T)
-        return weights[:, 2:] * speech.mean(1, keepdim=True)
+        return z, self._learn_noise(z, quiet, live, state), speech
+
+    def __call__(self, specgram: Tensor, state: State) -> Tensor:
+        """``(channel, freq, time)`` to ``(time, position)``, each a share of the frame's bins."""
+        z, components, speech = self.listen(specgram, state)
+        return frame_weights(z, components, _EM_STEPS, speech.T)[:, 2:] * speech.mean(
+            1, keepdim=True
+        )

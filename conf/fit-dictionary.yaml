@@ -1,0 +1,4 @@
+defaults: [calibration, device, _self_]
+density: cacg            # or watson, as in the paper
+exact: true              # false takes the paper's formula for a Watson's concentration
+signals: auto            # responses, recordings, or auto to tell them by their decay

@@ -1,0 +1,29 @@
+"""The maximum-SNR beamformer with blind analytic normalisation (Warsitz and Haeb-Umbach, 2007)."""
+
+import torch
+from torch import Tensor
+
+from torch_rtf import kernels
+from torch_rtf.beamforming.batching import match_batch
+from torch_rtf.beamforming.reference import pass_references
+from torch_rtf.checks import batch_shape, check_reference
+from torch_rtf.kernels.loading import DEFAULT_LOADING, scale
+
+
+def gev_filters(psd_s: Tensor, psd_n: Tensor, loading: float) -> Tensor:
+    pair = kernels.principal_eigenpair(psd_s, psd_n, loading)
+    power = torch.view_as_real(pair.dual).square().sum(-1)
+    mean = power.mean(-1, keepdim=True)
+    # The floor keeps the phase's gradient bounded where a microphone hears nothing.
+    phases = scale(pair.dual.conj(), (mean / (power + 1e-8 * mean)).sqrt())
+    return pass_references(pair.vector.unsqueeze(-1) * phases.unsqueeze(-2), pair.value == 0)
+
+
+def gev_weights(
+    psd_s: Tensor, psd_n: Tensor, reference_channel: int = 0, *, loading: float = DEFAULT_LOADING
+) -> Tensor:
+    """φ √(φᴴ Φn Φn φ / C) / (φᴴ Φn φ), ``(..., freq, channel)``, in the reference's phase."""
+    psd_s, psd_n = match_batch(batch_shape(psd_s=psd_s, psd_n=psd_n), psd_s, psd_n)
+    return gev_filters(psd_s, psd_n, loading)[
+        ..., check_reference(reference_channel, psd_s.shape[-1])
+    ]

@@ -1,0 +1,29 @@
+"""The multichannel Wiener filter with a speech distortion weight (Spriet et al., 2004)."""
+
+from torch import Tensor
+
+from torch_rtf import kernels
+from torch_rtf.beamforming.batching import match_batch
+from torch_rtf.beamforming.reference import pass_references
+from torch_rtf.checks import batch_shape, check_number, check_reference
+from torch_rtf.kernels.loading import DEFAULT_LOADING, is_negligible, load_diagonal, scale, trace
+
+
+def wiener_filters(psd_s: Tensor, psd_n: Tensor, noise_weight: float, loading: float) -> Tensor:
+    both = load_diagonal(psd_s + noise_weight * psd_n, loading)
+    filters = kernels.hermitian_solve(both.matrices, scale(psd_s, both.gain))
+    return pass_references(filters, is_negligible(trace(psd_s)) | is_negligible(trace(psd_n)))
+
+
+def wiener_weights(
+    psd_s: Tensor,
+    psd_n: Tensor,
+    reference_channel: int = 0,
+    *,
+    noise_weight: float = 1.0,
+    loading: float = DEFAULT_LOADING,
+) -> Tensor:
+    """(Φs + μ Φn)⁻¹ Φs e_ref, ``(..., freq, channel)``. A larger μ trades distortion for less noise."""
+    psd_s, psd_n = match_batch(batch_shape(psd_s=psd_s, psd_n=psd_n), psd_s, psd_n)
+    filters = wiener_filters(psd_s, psd_n, check_number("noise_weight", noise_weight, 0), loading)
+    return filters[..., check_reference(reference_channel, psd_s.shape[-1])]

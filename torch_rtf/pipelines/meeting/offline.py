@@ -1,0 +1,154 @@
+"""A whole meeting in two passes: who speaks when, and then what each one says."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from scipy.ndimage import maximum_filter1d
+from torch import Tensor
+
+from torch_rtf.mixture import activity
+from torch_rtf.pipelines.meeting.evidence import Evidence, State
+from torch_rtf.pipelines.meeting.guided import separate_window
+from torch_rtf.pipelines.meeting.plan import Plan, runs
+from torch_rtf.pipelines.meeting.records import Segment, Speaker
+from torch_rtf.pipelines.meeting.recursive import PaperChain
+from torch_rtf.pipelines.recording import Recording
+from torch_rtf.pipelines.sections import Grid, Section
+from torch_rtf.pipelines.survey import survey
+
+# In frames.
+_BLOCK, _PAPER_BLOCK, _CONTEXT = 125, 16, 190
+# Separation runs a little past each end of a segment, so that no word is cut.
+_MARGIN = 10
+_MOST_SPEAKERS = 64
+
+
+class OfflineMeeting:
+    """Diarizes on construction, unless ``segments`` say who speaks when."""
+
+    def __init__(
+        self, plan: Plan, recording: Recording, segments: Sequence[Segment] | None
+    ) -> None:
+        self._plan, found = plan, survey(recording, plan.sample_rate)
+        if not found.level.isfinite().all():
+            raise ValueError("waveform holds NaN or infinite samples. Repair or cut them first.")
+        self._reference = (
+            int(found.best(0)) if plan.reference_channel is None else plan.reference_channel
+        )
+        self._grid = Grid(recording, plan.sample_rate, plan.n_fft, 1, _CONTEXT, found.level)
+        self.speakers: list[Speaker]
+        if segments is None:
+            self._diarize(self._evidence())
+        else:
+            self._adopt(segments)
+
+    def _evidence(self) -> np.ndarray:
+        """``(time, position)``, smoothed."""
+        evidence, state, grid = (
+            Evidence(self._plan.dictionary, self._plan.bins),
+            State(),
+            self._grid,
+        )
+        # A first look settles the gains and the noise, so the opening seconds fare like the rest.
+        for block in grid.specgram(grid.sections[0])[0].split(_BLOCK, -1):
+            evidence.listen(block, state)
+        del state["past_power"], state["minima"]
+        frames = np.zeros((grid.frames, len(self._plan.dictionary.separation)), np.float32)
+        for section in grid.sections:
+            core = grid.specgram(section)[0, ..., section.core_slice]
+            blocks = core.tensor_split(max(1, core.shape[-1] // _BLOCK), -1)
+            frames[section.core.start : section.core.stop] = torch.cat(
+                [evidence(b, state) for b in blocks]
+            ).cpu()
+        return activity.smoothed(frames)
+
+    def _diarize(self, evidence: np.ndarray) -> None:
+        plan, seating, totals = self._plan, self._plan.seating, evidence.sum(0)
+        seats = plan.seats
+        if seats is None:
+            seats = seating.recentre(
+                seating.add_seats([], seating.votes(evidence, activity.OFFLINE), activity.OFFLINE),
+                totals,
+            )
+        self._active = activity.offline_activity(evidence @ seating.zones(seats))
+        if plan.seats is None:
+            order = [
+                s
+                for s in np.argsort(self._active.argmax(0), kind="stable")
+                if self._active[:, s].any()
+            ]
+            seats, self._active = [seats[each] for each in order], self._active[:, order]
+        self.speakers, samples = plan.speakers(seats, totals), self._grid.recording.samples
+        self.segments = sorted(
+            segment
+            for speaker, flags in zip(self.speakers, self._active.T, strict=True)
+            for first, stop in runs(flags)
+            for segment in plan.segment(first, stop, speaker.name, samples)
+        )
+
+    def _adopt(self, segments: Sequence[Segment]) -> None:
+        plan, duration = self._plan, self._grid.recording.samples / self._plan.sample_rate
+        given = sorted(
+            Segment(float(start), float(end), str(name)) for start, end, name in segments
+        )
+        if bad := [each for each in given if not 0 <= each.start <= min(each.end, duration)]:
+            raise ValueError(
+                f"{bad[0].speaker}'s segment from {bad[0].start:g} to {bad[0].end:g} s does not lie "
+                f"within the recording's {duration:g} s."
+            )
+        self.segments = [each._replace(end=min(each.end, duration)) for each in given]
+        names = list(dict.fromkeys(each.speaker for each in given))
+        if len(names) > _MOST_SPEAKERS:
+            raise ValueError(f"There are {len(names)} speakers, but the limit is {_MOST_SPEAKERS}.")
+        self._active = np.zeros((self._grid.frames, len(names)), bool)
+        for start, end, name in self.segments:
+            self._active[plan.frame(start) : plan.frame(end), names.index(name)] = True
+        # Each sits where the evidence points while they speak, and most of all while they are alone.
+        weights = (
+            self._active / np.maximum(self._active.sum(1, keepdims=True), 1).astype(np.float32) ** 4
+        )
+        totals = weights.T @ self._evidence()
+        self.speakers = [
+            plan.speakers([plan.seating.peak(own)], own, [name])[0]
+            for name, own in zip(names, totals, strict=True)
+        ]
+
+    def _beams(self) -> Iterator[Tensor]:
+        seats, grid = [each.position for each in self.speakers], self._grid
+        active = maximum_filter1d(self._active, 2 * _MARGIN + 1, 0)
+        if self._plan.chain == "default":
+            yield from (self._guided(section, seats, active) for section in grid.sections)
+            return
+        chain, state = PaperChain(self._plan), State()
+        for section in grid.sections:
+            blocks = grid.specgram(section)[0, ..., section.core_slice].split(_PAPER_BLOCK, -1)
+            flags = np.split(
+                active[section.core.start : section.core.stop],
+                range(_PAPER_BLOCK, len(section.core), _PAPER_BLOCK),
+            )
+            yield torch.cat(
+                [
+                    chain(*pair, seats, self._reference, state)
+                    for pair in zip(blocks, flags, strict=True)
+                ],
+                -1,
+            )
+
+    def _guided(self, section: Section, seats: list[int], active: np.ndarray) -> Tensor:
+        specgram, seen = (
+            self._grid.specgram(section)[0],
+            active[section.seen.start : section.seen.stop],
+        )
+        beams = specgram.new_zeros(len(seats), len(section.core), specgram.shape[1])
+        if seen[section.core_slice].any():
+            talking = np.flatnonzero(seen.any(0)).tolist()
+            starts = self._plan.covariances([seats[each] for each in talking])
+            beams[talking] = separate_window(
+                specgram, starts, seen[:, talking], section.core_slice, self._reference
+            ).mT
+        return beams.mT
+
+    def tracks(self) -> Iterator[Tensor]:
+        """Consecutive stretches of ``(speaker, sample)``."""
+        return self._grid.synthesise(self._beams()) if self.speakers else iter(())

@@ -1,0 +1,74 @@
+"""What the stages of one meeting separator share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_rtf.kernels.loading import load_diagonal
+from torch_rtf.kernels.precision import matmul
+from torch_rtf.mixture.activity import Seating
+from torch_rtf.mixture.dictionary import SpatialDictionary
+from torch_rtf.pipelines.meeting.records import Segment, Speaker
+
+
+@dataclass(frozen=True)
+class Plan:
+    dictionary: SpatialDictionary
+    seating: Seating
+    sample_rate: int
+    n_fft: int
+    seats: list[int] | None  #: positions; ``None`` discovers them
+    reference_channel: int | None  #: ``None`` takes the first microphone that works
+    chain: str
+
+    @property
+    def hop(self) -> int:
+        return self.n_fft // 4
+
+    @property
+    def bins(self) -> int:
+        return self.n_fft // 2 + 1
+
+    def seconds(self, frame: int) -> float:
+        """Where a frame's own hop begins. Frame ``t`` ends with sample ``(t + 1) · hop``."""
+        return max(0.0, (frame - 1.5) * self.hop / self.sample_rate)
+
+    def frame(self, seconds: float) -> int:
+        return round(seconds * self.sample_rate / self.hop + 1.5)
+
+    def segment(self, first: int, stop: int, speaker: str, samples: int) -> list[Segment]:
+        """One segment, or none if it lies outside the recording."""
+        start, end = self.seconds(first), min(self.seconds(stop), samples / self.sample_rate)
+        return [Segment(start, end, speaker)] if end > start else []
+
+    def speakers(
+        self, seats: list[int], totals: np.ndarray, names: list[str] | None = None
+    ) -> list[Speaker]:
+        """Each azimuth is the mean over the seat's zone, weighted by the evidence there."""
+        names = names or [f"speaker{number + 1}" for number in range(len(seats))]
+        if self.dictionary.angles is None:
+            return [Speaker(name, None, seat) for name, seat in zip(names, seats, strict=True)]
+        turns = np.exp(1j * np.radians(self.dictionary.angles[:, 0].numpy(force=True)))
+        means = (turns * totals) @ self.seating.zones(seats) + 1e-9 * turns[seats]
+        azimuths = (np.degrees(np.angle(means.astype(complex))).round(1) % 360).tolist()
+        return list(map(Speaker, names, azimuths, seats))
+
+    def covariances(self, seats: list[int]) -> Tensor:
+        """``(1 + seat, freq, channel, channel)``: the dictionary's noise and seats as cACGs."""
+        entries = [0, *(seat + 1 for seat in seats)]
+        roots = self.dictionary.complex_roots(torch.complex64).detach()[entries, : self.bins]
+        identity = torch.eye(roots.shape[2], dtype=roots.dtype, device=roots.device)
+        if self.dictionary.density == "watson":
+            known = identity + roots.unsqueeze(-1) * roots.conj().unsqueeze(-2) / len(identity)
+        else:
+            known = matmul(roots, roots.mH)
+        above_nyquist = identity.expand(len(entries), self.bins - known.shape[1], -1, -1)
+        return torch.cat([load_diagonal(known, 0).matrices, above_nyquist], 1)
+
+
+def runs(flags: np.ndarray) -> list[tuple[int, int]]:
+    """The first and one past the last index of each stretch of ``True``."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
