@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 
 from torch_rtf.acoustics.geometry import circle, on_circle
 from torch_rtf.acoustics.resampling import resample
-from torch_rtf.experiments.mixing import noise_gain, pink_noise, spatialise, spatialise_moving
+from torch_rtf.experiments.mixing import excerpt, noise_gain, pink_noise, spatialise, spatialise_moving
 from torch_rtf.experiments.rooms import Room
 from torch_rtf.metrics import stoi
 
@@ -53,9 +53,7 @@ def utterances(held_out: bool) -> list[Path]:
 def noise_source(kind: str, samples: int, generator: torch.Generator) -> Tensor:
     if kind == "pink":
         return pink_noise(samples, generator)
-    recording = audio(data_folder() / "noise" / f"{kind}.flac")
-    start = int(torch.randint(len(recording), (), generator=generator))
-    return recording[(start + torch.arange(samples)) % len(recording)]
+    return excerpt(audio(data_folder() / "noise" / f"{kind}.flac"), samples, generator)
 
 
 class Scene(NamedTuple):

@@ -81,7 +81,7 @@ def diarization(device: torch.device) -> None:
         found, gains = defaultdict(list), defaultdict(list)
         for array, condition, seed in cases:
             scene = meeting_scenes.scene(
-                array, condition, seed, seconds=30 if array == "eigenmike" else 50
+                array, condition, seed, seconds=30 if array == "eigenmike" else 40
             )
             for mode in MODES:
                 score, _, own = separated(scene, array, mode, device)
@@ -106,11 +106,11 @@ def diarization(device: torch.device) -> None:
         ]
 
     groups = {
-        a: [(a, "babble", 10 * n + i) for i in range(MEETINGS // (1 + (n == 3)))]
+        a: [(a, "babble", 400 + 10 * n + i) for i in range(MEETINGS // (1 + (n == 3)))]
         for n, a in enumerate(ARRAYS)
     }
-    for first, condition in (100, "array errors"), (200, "point noise"):
-        groups[condition] = [(ARRAYS[i % 3], condition, first + i) for i in range(MEETINGS)]
+    for first, condition in (500, "array errors"), (600, "point noise"):
+        groups[condition] = [(ARRAYS[i % 3], condition, first + i) for i in range(3)]
     header = ["", "meetings", "DER %", "SRP-PHAT", "right count", "SI-SDR gain in overlap, dB"]
     print_table("Meetings, online / offline", header, (row(*each) for each in groups.items()))
 

@@ -12,7 +12,7 @@ from torch_rtf import SpatialDictionary
 from torch_rtf.acoustics.geometry import preset
 from torch_rtf.experiments import meetings
 from torch_rtf.experiments.corpus import by_speaker, utterances_in
-from torch_rtf.experiments.mixing import spatialise
+from torch_rtf.experiments.mixing import around_the_walls, spatialise
 from torch_rtf.experiments.rooms import Room
 
 ARRAYS = ("cube", "libricss", "respeaker", "eigenmike")
@@ -43,7 +43,7 @@ def dictionary_for(array: str) -> SpatialDictionary:
 
 def _responses(array: str, seats: Tensor, is_inexact: bool, generator: torch.Generator) -> Tensor:
     """The seats, then the babble's sources, then the point source."""
-    draws = torch.rand(_BABBLE_SOURCES + 3, 3, generator=generator)
+    draws = torch.rand(2, 3, generator=generator)
     if array == "eigenmike":
         rirs, positions, seated = _eigenmike()
         # Talkers sit between the dictionary's directions.
@@ -52,10 +52,8 @@ def _responses(array: str, seats: Tensor, is_inexact: bool, generator: torch.Gen
         return rirs[torch.cat([between, others])]
     size = torch.tensor([5.0, 4.5, 2.6]) + draws[0] * torch.tensor([3, 2, 0.7])
     centre = torch.cat([size[:2] / 2 + 0.6 * (draws[1, :2] - 0.5), torch.tensor([0.8])])
-    around = (torch.arange(_BABBLE_SOURCES + 1) + draws[2:, 0]) * (2 * torch.pi / _BABBLE_SOURCES)
-    edge = torch.stack([around.cos(), around.sin()], -1)
-    edge = 0.5 + 0.44 * edge / edge.abs().amax(-1, keepdim=True)
-    others = torch.cat([edge, 0.15 + 0.7 * draws[2:, 2:]], -1) * size
+    walls = around_the_walls(size.tolist(), _BABBLE_SOURCES, generator)
+    others = torch.cat([walls, around_the_walls(size.tolist(), 1, generator)])
     microphones = centre + preset(array)
     if is_inexact:
         microphones = microphones + 1e-3 * torch.randn(microphones.shape, generator=generator)

@@ -1,8 +1,11 @@
 """Objects that several commands build from their options."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
 from tqdm import tqdm
 
 from torch_rtf.acoustics.geometry import checked_microphones
@@ -10,6 +13,7 @@ from torch_rtf.cli.arguments import Request
 from torch_rtf.cli.errors import about
 from torch_rtf.io.tables import read_table
 from torch_rtf.cli.jobs import Options
+from torch_rtf.experiments.corpus import BUNDLED, Utterance, utterances_in
 from torch_rtf.files import check_target
 from torch_rtf.io.responses import ResponseSet, read_responses
 from torch_rtf.manifold.rtf_manifold import RTFManifold
@@ -34,12 +38,27 @@ def enhancer_from(
     return Enhancer(sample_rate, manifold=manifold, **settings)
 
 
-def microphones_from(name: str) -> torch.Tensor:
-    """From a file or a preset."""
-    with about(name):
-        return checked_microphones(
-            read_table(Path(name)).positions if Path(name).is_file() else name
-        )
+def microphones_from(source: str | list[list[float]]) -> torch.Tensor:
+    """From a file, a preset or a list of positions."""
+    if isinstance(source, list):
+        return checked_microphones(source)
+    with about(name := str(source)):
+        return checked_microphones(read_table(Path(name)).positions if Path(name).is_file() else name)
+
+
+def corpus_from(folder: object) -> list[Utterance]:
+    return utterances_in(BUNDLED if folder is None else Path(str(folder)))
+
+
+def instantiated(group: str, config: Options, device: torch.device) -> Any:
+    """The callable that a ``_target_`` describes, on the device if it is a module."""
+    if "_target_" not in config:
+        raise ValueError(f"{group} has no _target_, so {', '.join(config)} means nothing there.")
+    try:
+        made = instantiate(config, _convert_="all")
+    except InstantiationException as error:
+        raise ValueError(f"The {group} cannot be built: {' '.join(str(error).split())}") from None
+    return made.to(device).eval() if isinstance(made, torch.nn.Module) else made
 
 
 def calibration_from(request: Request, options: Options) -> ResponseSet:

@@ -23,6 +23,9 @@ _CONFIGS = "torch_rtf_conf"
 
 def _run(request: Request, config: DictConfig) -> int:
     """Hydra's containers stop here: commands get plain lists and dictionaries."""
+    if request.config_dir and str(request.config_dir) not in sys.path:
+        # The modules that the user's configs name may lie beside them.
+        sys.path.append(str(request.config_dir))
     options = cast(Options, OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     return import_module(f"torch_rtf.cli.{request.command.replace('-', '_')}").run(request, options)
 

@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 from torch_rtf.acoustics.geometry import circle
 from torch_rtf.experiments.corpus import BUNDLED
-from torch_rtf.experiments.mixing import noise_gain, pink_noise, spatialise
+from torch_rtf.experiments.mixing import Noise, noise_gain, spatialise
 from torch_rtf.experiments.rooms import Room
 from torch_rtf.io.reading import read_audio
 
@@ -24,8 +24,7 @@ def noisy_room(snr_db: float, t60: float, seed: int) -> tuple[Tensor, Tensor]:
     microphones = torch.tensor(_ARRAY_CENTRE) + circle(6, 0.08)
     rirs = Room(_ROOM, t60, RATE).simulate(microphones, torch.tensor(_TALKER_THEN_NOISES))
     speech = spatialise(dry, rirs[0])
-    noise = spatialise(torch.stack([pink_noise(len(dry), generator) for _ in rirs[1:]]), rirs[1:])
-    noise = noise.sum(0) + 0.01 * noise.std() * torch.randn(speech.shape, generator=generator)
+    noise = Noise(2, -40).heard(rirs[1:], len(dry), generator)
     noise = noise * noise_gain(speech[0], noise[0], snr_db)
     gain = 0.5 / (speech + noise).abs().max()
     return speech * gain, noise * gain

@@ -13,7 +13,7 @@ from torch_rtf.experiments.mixing import noise_gain, spatialise
 from torch_rtf.pipelines.meeting.records import Segment
 
 _FRAME_SECONDS = 0.01
-# Speech is what lies within this many dB of an utterance's loudest frames, shorter pauses included.
+# Speech is what lies within this many dB of an utterance's loudest frames and above its hiss, with the pauses that are shorter than this.
 _SPEECH_RANGE_DB, _PAUSE_FRAMES = 30, 31
 _EARLY_SECONDS = 0.05
 _LEAST_SEAT_GAP = 35
@@ -31,7 +31,8 @@ def _is_speech(speech: Tensor, sample_rate: int) -> tuple[Tensor, int]:
     power = speech.diff().unfold(0, frame, frame).square().mean(-1) + speech[1:].unfold(
         0, frame, frame
     ).var(-1)
-    loud = (power > power.quantile(0.98) * 10 ** (-_SPEECH_RANGE_DB / 10)).float()
+    hiss = min(4 * power.quantile(0.05), 0.1 * power.quantile(0.98))
+    loud = (power > max(power.quantile(0.98) * 10 ** (-_SPEECH_RANGE_DB / 10), hiss)).float()
     padded = torch.nn.functional.pad(loud, (_PAUSE_FRAMES - 1, _PAUSE_FRAMES - 1))[None]
     return -max_pool1d(-max_pool1d(padded, _PAUSE_FRAMES, 1), _PAUSE_FRAMES, 1)[0] > 0, frame
 

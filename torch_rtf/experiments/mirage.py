@@ -3,19 +3,13 @@
 import torch
 from torch import Tensor
 
-ROOM = (6.0, 6.0, 2.4)
 GRID_SHAPE = (24, 19, 9)
 _GRID_STEPS = (0.02, 0.02, 0.04)
 _GRID_CENTRE = (2.85, 3.45, 1.15)
 #: Two metres in front of the grid.
 ARRAY_CENTRE = (2.85, 1.45, 1.15)
-ARRAY_OFFSETS = (-0.13, -0.05, 0.0, 0.05, 0.13)
 #: The paper does not say which two of the database's positions it used.
 NOISE_POSITIONS = ((0.9, 4.6, 1.3), (5.1, 2.7, 1.0))
-
-
-def microphones() -> Tensor:
-    return torch.tensor(ARRAY_CENTRE) + torch.tensor([(x, 0, 0) for x in ARRAY_OFFSETS])
 
 
 def grid(shape: tuple[int, ...] = GRID_SHAPE) -> Tensor:

@@ -1,8 +1,13 @@
 """Building noisy array recordings from dry signals and impulse responses."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
+
+from torch_rtf.experiments.cache import digest
 
 
 def spatialise(source: Tensor, rirs: Tensor) -> Tensor:
@@ -15,9 +20,10 @@ def spatialise(source: Tensor, rirs: Tensor) -> Tensor:
 
 def pink_noise(samples: int, generator: torch.Generator) -> Tensor:
     """Unit variance, and equal power in each octave above a 400th of the Nyquist frequency."""
-    spectrum = torch.fft.rfft(torch.randn(samples, generator=generator))
+    size = next_fast_len(samples, real=True)
+    spectrum = torch.fft.rfft(torch.randn(size, generator=generator))
     frequencies = torch.linspace(0, 1, len(spectrum)).clamp(min=1 / 400)
-    noise = torch.fft.irfft(spectrum * frequencies.rsqrt(), samples)
+    noise = torch.fft.irfft(spectrum * frequencies.rsqrt(), size)[:samples]
     return noise / noise.std()
 
 
@@ -31,3 +37,39 @@ def spatialise_moving(source: Tensor, rirs: Tensor) -> Tensor:
     progress = torch.linspace(0, len(rirs) - 1, len(source))
     shares = (1 - (progress - torch.arange(len(rirs))[:, None]).abs()).clamp(min=0)
     return spatialise(source * shares, rirs).sum(0)
+
+
+def generator_for(*keys: object) -> torch.Generator:
+    """Randomness that depends on these values alone, so not on batches, shards or workers."""
+    return torch.Generator().manual_seed(int(digest(*keys)[:15], 16))
+
+
+def excerpt(signal: Tensor, samples: int, generator: torch.Generator) -> Tensor:
+    """From a random point of ``(sample,)``, going round to its start if need be."""
+    spare = len(signal) - samples
+    start = int(torch.randint(spare + 1 if spare >= 0 else len(signal), (), generator=generator))
+    return signal.repeat(-(-(start + samples) // len(signal)))[start : start + samples]
+
+
+def around_the_walls(size: Sequence[float], count: int, generator: torch.Generator) -> Tensor:
+    """``(count, 3)`` positions for noise sources."""
+    turns, heights = torch.rand(2, count, 1, generator=generator)
+    angles = (torch.arange(count)[:, None] + turns) * (2 * torch.pi / count)
+    edge = torch.cat([angles.cos(), angles.sin()], -1)
+    edge = 0.5 + 0.44 * edge / edge.abs().amax(-1, keepdim=True)
+    return torch.cat([edge, 0.15 + 0.7 * heights], -1) * torch.tensor(size)
+
+
+class Noise(NamedTuple):
+    sources: int
+    floor_db: float
+    recording: Tensor | None = None  #: ``(sample,)``; without one the noise is pink
+
+    def heard(self, rirs: Tensor, samples: int, generator: torch.Generator) -> Tensor:
+        """``(channel, sample)`` through each of ``(source, channel, tap)``, on their device."""
+        total, longer = rirs.new_zeros(rirs.shape[1], samples), samples + rirs.shape[-1]
+        for rir in rirs:
+            source = pink_noise(longer, generator) if self.recording is None else excerpt(self.recording, longer, generator)
+            total += spatialise(source.to(rir.device), rir)[:, -samples:]
+        hiss = torch.randn(total.shape, generator=generator).to(total.device)
+        return total + hiss * (total.std() * 10 ** (self.floor_db / 20))

@@ -26,8 +26,8 @@ class Rules(NamedTuple):
     hangover: int
 
 
-ONLINE = Rules(11, 0.02, 0.01, 0.05, 0.032, 5, 16)
-OFFLINE = Rules(21, 0.018, 0.009, 0.05, 0.022, 25, 28)
+ONLINE = Rules(11, 0.018, 0.005, 0.05, 0.033, 5, 16)
+OFFLINE = Rules(21, 0.021, 0.004, 0.05, 0.02, 25, 28)
 _LOOKAHEAD = 4
 _VOTE_MEMORY = 250
 

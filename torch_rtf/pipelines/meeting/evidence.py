@@ -32,6 +32,8 @@ _NEGLIGIBLE_FLOOR = 3e-3
 _PRIOR_FRAMES = 10
 # More for large arrays, whose learned entry would otherwise be sharp enough to win the talkers' bins.
 _NOISE_LOADING = 0.01
+# No one speaks within this many degrees of a position while their evidence stays below this.
+_NEARBY, _IDLE = 25, 0.035
 _DEAD = 1e-3
 
 
@@ -65,7 +67,7 @@ class Evidence:
     """
 
     def __init__(self, dictionary: SpatialDictionary, bins: int) -> None:
-        self._dictionary = dictionary
+        self._dictionary, self._nearby = dictionary, (dictionary.separation <= _NEARBY).float()
         low, high = (hz * dictionary.n_fft // dictionary.sample_rate for hz in _BAND_HZ)
         self._band = slice(low, min(high, bins - 1, dictionary.n_fft // 2))
         self._prepared: tuple[list[int], Components, Tensor] | None = None
@@ -133,16 +135,18 @@ class Evidence:
         )
         return Components(matrices, offsets, components.density)
 
-    def listen(self, specgram: Tensor, state: State) -> tuple[Directions, Components, Tensor]:
-        """Updates the gains, the floor and the noise entry."""
-        band, power, live = self._equalised(specgram[:, self._band], state)
-        speech, quiet = self._bin_weights(power, state)
-        z = densities.directions_of(band)
-        return z, self._learn_noise(z, quiet, live, state), speech
+    def _above_background(self, evidence: Tensor, state: State) -> Tensor:
+        """Less each position's mean while no one speaks there: real noise is never quite diffuse."""
+        level = avg_pool1d(matmul(evidence, self._nearby).T, 13, 1, 6, count_include_pad=False).T
+        is_idle = level < _IDLE
+        sums = torch.stack([(evidence * is_idle).sum(0), is_idle.sum(0)])
+        sums = state["background"] = sums + state.get("background", 0) * (1 - len(evidence) / _MEMORY)
+        return evidence - sums[0] / (sums[1] + _PRIOR_FRAMES)
 
     def __call__(self, specgram: Tensor, state: State) -> Tensor:
         """``(channel, freq, time)`` to ``(time, position)``, each a share of the frame's bins."""
-        z, components, speech = self.listen(specgram, state)
-        return frame_weights(z, components, _EM_STEPS, speech.T)[:, 2:] * speech.mean(
-            1, keepdim=True
-        )
+        band, power, live = self._equalised(specgram[:, self._band], state)
+        speech, quiet = self._bin_weights(power, state)
+        z = densities.directions_of(band)
+        weights = frame_weights(z, self._learn_noise(z, quiet, live, state), _EM_STEPS, speech.T)
+        return self._above_background(weights[:, 2:] * speech.mean(1, keepdim=True), state)

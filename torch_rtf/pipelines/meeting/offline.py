@@ -21,7 +21,7 @@ from torch_rtf.pipelines.survey import survey
 _BLOCK, _PAPER_BLOCK, _CONTEXT = 125, 16, 190
 # Separation runs a little past each end of a segment, so that no word is cut.
 _MARGIN = 10
-_MOST_SPEAKERS = 64
+_FIRST_BLOCKS, _MOST_SPEAKERS = 6, 64
 
 
 class OfflineMeeting:
@@ -51,8 +51,8 @@ class OfflineMeeting:
             self._grid,
         )
         # A first look settles the gains and the noise, so the opening seconds fare like the rest.
-        for block in grid.specgram(grid.sections[0])[0].split(_BLOCK, -1):
-            evidence.listen(block, state)
+        for block in grid.specgram(grid.sections[0])[0].split(_BLOCK, -1)[:_FIRST_BLOCKS]:
+            evidence(block, state)
         del state["past_power"], state["minima"]
         frames = np.zeros((grid.frames, len(self._plan.dictionary.separation)), np.float32)
         for section in grid.sections:

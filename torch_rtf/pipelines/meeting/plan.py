@@ -51,7 +51,7 @@ class Plan:
         if self.dictionary.angles is None:
             return [Speaker(name, None, seat) for name, seat in zip(names, seats, strict=True)]
         turns = np.exp(1j * np.radians(self.dictionary.angles[:, 0].numpy(force=True)))
-        means = (turns * totals) @ self.seating.zones(seats) + 1e-9 * turns[seats]
+        means = (turns * totals.clip(min=0)) @ self.seating.zones(seats) + 1e-9 * turns[seats]
         azimuths = (np.degrees(np.angle(means.astype(complex))).round(1) % 360).tolist()
         return list(map(Speaker, names, azimuths, seats))
 

@@ -1,0 +1,2 @@
+geometry: libricss
+reference_channel: 0

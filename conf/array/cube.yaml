@@ -1,0 +1,2 @@
+geometry: cube
+reference_channel: 0

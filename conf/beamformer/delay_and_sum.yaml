@@ -1,0 +1,2 @@
+_target_: torch_rtf.MVDR
+loading: 1000000

@@ -1,0 +1,1 @@
+path: null  # the bundled synthetic speech

@@ -1,0 +1,1 @@
+designs: [online, offline]

@@ -1,0 +1,1 @@
+designs: [physical/physical, physical/data, data/physical, data/data]

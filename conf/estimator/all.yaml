@@ -1,0 +1,1 @@
+methods: [gevd, centre, paper, manifold, true_rtf]

@@ -1,0 +1,8 @@
+# @package _global_
+defaults:
+  - override /room: meeting
+  - override /array: cube
+  - override /noise: diffuse
+  - override /metrics: meeting
+experiment: ito2017
+snr: 10

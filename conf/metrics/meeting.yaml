@@ -1,0 +1,2 @@
+names: [der, wer]
+recogniser: openai/whisper-base

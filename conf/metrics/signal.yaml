@@ -1,0 +1,2 @@
+names: [snr, stoi, si_sdr]  # also estoi
+stoi: torch

@@ -1,0 +1,3 @@
+sources: 12    # around the walls
+file: null
+floor_db: -30

@@ -1,0 +1,1 @@
+audio: true              # put audio players in the page
