@@ -13,7 +13,13 @@ from torch.nn.functional import pad
 
 from torch_rtf.acoustics.geometry import circle, on_circle
 from torch_rtf.acoustics.resampling import resample
-from torch_rtf.experiments.mixing import excerpt, noise_gain, pink_noise, spatialise, spatialise_moving
+from torch_rtf.experiments.mixing import (
+    excerpt,
+    noise_gain,
+    pink_noise,
+    spatialise,
+    spatialise_moving,
+)
 from torch_rtf.experiments.rooms import Room
 from torch_rtf.metrics import stoi
 

@@ -1,4 +1,4 @@
-"""Meetings of LibriSpeech talkers in simulated rooms, or through the measured Eigenmike responses."""
+"""Meetings of LibriSpeech talkers in simulated rooms, or through measured Eigenmike responses."""
 
 from typing import NamedTuple
 

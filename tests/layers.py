@@ -13,10 +13,14 @@ from torch_rtf import (
     MVDR,
     PSD,
     STFT,
+    WPE,
+    CausalMaskBeamformer,
     MaskBeamformer,
     NystromExtension,
     RTFManifold,
     SoudenMVDR,
+    SpatialDictionary,
+    WatsonMixtureEM,
     metrics,
 )
 from torch_rtf import functional as F
@@ -104,6 +108,26 @@ def extension():
     return fitted, lambda n: (complex_noise(2, n, 3),)
 
 
+def dictionary(density="cacg"):
+    return SpatialDictionary.from_geometry(
+        "circle:3:0.1", 8000, n_fft=16, azimuths=3, density=density
+    )
+
+
+def unmasked(frames):
+    return complex_noise(2, 3, 9, frames), lengths(frames)
+
+
+class Causal(CausalMaskBeamformer):
+    def forward(self, *inputs):
+        return super().forward(*inputs)[0]
+
+
+def speakers(frames):
+    specgram, mask_s, mask_n, valid = (each[:, None] for each in masked(frames))
+    return specgram, torch.cat([mask_s, torch.rand_like(mask_s)], 1), mask_n, valid
+
+
 def stoi(estimate, reference, *, lengths):
     return metrics.stoi(estimate, reference=reference, sample_rate=8000, lengths=lengths)
 
@@ -117,6 +141,18 @@ CASES = {
     "SoudenMVDR": lambda: (SoudenMVDR(), covariances),
     "MaskBeamformer": lambda: (WithLengths(MaskBeamformer()), masked),
     "with an estimator": lambda: (WithLengths(MaskBeamformer(estimator=GEVD())), masked),
+    "GEV by SNR": lambda: (WithLengths(MaskBeamformer("snr", beamformer="gev")), masked),
+    "Wiener": lambda: (WithLengths(MaskBeamformer(beamformer="wiener")), masked),
+    "LCMV": lambda: (WithLengths(MaskBeamformer(beamformer="lcmv")), speakers),
+    "WPD": lambda: (WithLengths(MaskBeamformer(beamformer="wpd", taps=1)), masked),
+    "causal": lambda: (Causal(block=12), lambda n: masked(n)[:3]),
+    "WPE": lambda: (WithLengths(WPE(2, 2, iterations=1)), unmasked),
+    "SpatialDictionary": lambda: (dictionary("watson"), lambda n: unmasked(n)[:1]),
+    "WatsonMixtureEM": lambda: (WithLengths(WatsonMixtureEM(dictionary(), iterations=2)), unmasked),
+    "full EM": lambda: (
+        WithLengths(WatsonMixtureEM(dictionary(), iterations=1, adapt=True)),
+        unmasked,
+    ),
     "NystromExtension": extension,
     "RTFManifold": lambda: with_manifold("forward"),
     "RTFManifold.locate": lambda: with_manifold("locate"),

@@ -6,6 +6,7 @@ ROUTES = {
     "fused": lambda reference=0: MaskBeamformer(reference),
     "estimator": lambda reference=0: MaskBeamformer(reference, estimator=GEVD(reference)),
     "souden": lambda reference=0: MaskBeamformer(reference, beamformer="souden"),
+    "gev": lambda reference=0: MaskBeamformer(reference, beamformer="gev"),
 }
 
 

@@ -10,7 +10,8 @@ SAME = {
     "plain.csv": "x,y,z\n0.1,-0.025,0\n0,0.05,0\n-0.075,0,0\n",
     "bare.csv": "0.1,-0.025\n0,0.05\n-0.075,0",
     "spaces.txt": "# x y z\n 0.1  -0.025 0 # front\n0\t0.05 0\n\n-7.5e-2 0 0\n",
-    "german.CSV": "\ufeffsep=;\r\nTisch 2;;\r\n;;\r\nName;Y [cm];X [cm]\r\na;-2,5;10\r\n;;\r\nb;5;0\r\nc;0;\u22127,5\r\n",
+    "german.CSV": "\ufeffsep=;\r\nTisch 2;;\r\n;;\r\nName;Y [cm];X "
+    "[cm]\r\na;-2,5;10\r\n;;\r\nb;5;0\r\nc;0;\u22127,5\r\n",
     "quoted.csv": '"mic","x_mm","y_mm","gain"\n2,"0","50,0",1\n3,"-75","0",1\n1,"100","-25",1\n',
     "units.tsv": "Positions in cm\nposX\tposY\n10\t-2.5\n0\t5\n-7.5\t0\n",
     "unit row.csv": "x,y,\nmm,mm,\n100,-25,\n0,50,\n-75,0,\n",
@@ -19,7 +20,8 @@ SAME = {
     "list.json": "[[0.1, -0.025, 0], [0, 0.05, 0], [-0.075, 0, 0]]",
     "columns.json": '{"x": [0.1, 0, -0.075], "y": [-0.025, 0.05, 0]}',
     "keyed.yaml": "unit: cm\npositions:\n- {x: 10, y: -2.5}\n- {y: 5, x: 0}\n- {x: -75e-1, y: 0}\n",
-    "acoular.xml": '<MicArray><pos Name="1" x=" 0.1" y="-0.025" z="0"/><pos x="0" y="0.05" z="0"/><pos x="-0.075" y="0" z="0"/></MicArray>',
+    "acoular.xml": '<MicArray><pos Name="1" x=" 0.1" y="-0.025" z="0"/><pos x="0" y="0.05" z="0"/>'
+    '<pos x="-0.075" y="0" z="0"/></MicArray>',
 }
 
 

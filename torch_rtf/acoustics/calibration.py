@@ -33,7 +33,8 @@ def _checked(signals: Tensor | Iterable[Tensor], name: str, n_fft: int) -> Itera
             or not 2 <= channels <= MOST_CHANNELS
         ):
             raise ValueError(
-                f"Position {position} of {name} has the shape {tuple(group.shape[1:])}. Each must be "
+                f"Position {position} of {name} has the shape {tuple(group.shape[1:])}. "
+                "Each must be "
                 f"(channel, sample), with the same 2 to {MOST_CHANNELS} channels."
             )
         peaks = group.detach().abs().amax((1, 2), keepdim=True)

@@ -73,7 +73,8 @@ def checked_microphones(positions: Tensor | Sequence[Sequence[float]] | str) -> 
     points = preset(positions) if isinstance(positions, str) else torch.as_tensor(positions)
     if points.ndim != 2 or points.shape[1] not in (2, 3) or not 2 <= len(points) <= MOST_CHANNELS:
         raise ValueError(
-            f"An array needs 2 to {MOST_CHANNELS} rows of x, y and z, but this one has the shape {tuple(points.shape)}."
+            f"An array needs 2 to {MOST_CHANNELS} rows of x, y and z, "
+            f"but this one has the shape {tuple(points.shape)}."
         )
     if not points.isfinite().all():
         raise ValueError("A microphone's position is NaN or infinite.")
@@ -107,6 +108,7 @@ def checked_sources(positions: Tensor, count: int) -> Tensor:
     positions = torch.as_tensor(positions).detach().float().clone()
     if positions.shape != (count, 3) or not positions.isfinite().all():
         raise ValueError(
-            f"positions must be {count} finite rows of x, y and z, but its shape is {tuple(positions.shape)}."
+            f"positions must be {count} finite rows of x, y and z, "
+            f"but its shape is {tuple(positions.shape)}."
         )
     return positions

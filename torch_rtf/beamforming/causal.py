@@ -1,5 +1,6 @@
 """A mask beamformer for streams, whose covariances fade and whose state is a plain value."""
 
+import math
 from typing import Any
 
 import torch
@@ -57,7 +58,9 @@ class CausalMaskBeamformer(nn.Module):
 
         def in_blocks(frames_last: Tensor, dtype: torch.dtype) -> Tensor:
             """``(item, block, ..., frame)``. The last block is always unfinished, if only empty."""
-            rows = conform(frames_last, batch, dtype).reshape(-1, *frames_last.shape[len(batch) :])
+            rows = conform(frames_last, batch, dtype).reshape(
+                math.prod(batch), *frames_last.shape[len(batch) :]
+            )
             padded = pad(rows.mT, (0, 0, phase, self.block - (phase + frames) % self.block)).mT
             return padded.unflatten(-1, (-1, self.block)).movedim(-2, 1)
 

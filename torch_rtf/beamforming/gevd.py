@@ -1,6 +1,5 @@
 """Relative transfer functions by generalised eigendecomposition (Sofer et al., eq. 4-6)."""
 
-import torch
 from torch import Tensor
 
 from torch_rtf import kernels

@@ -1,6 +1,7 @@
 """From masks to a beamformed signal in one layer."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import torch
@@ -109,7 +110,7 @@ class MaskBeamformer(nn.Module):
         real = signal.dtype.to_real()
         masks = [conform(mask_s, batch, real), conform(mask_n, batch, real)]
         sums, totals = kernels.outer_sums(signal, masks, lengths)
-        steer = None
+        steer: Callable[[Tensor, Tensor], Tensor] | None = None
         if self.beamformer == "lcmv" and len(batch) > signal.ndim - 3:
             steer = self._null_the_others
         if self.beamformer == "wpd":
@@ -119,12 +120,14 @@ class MaskBeamformer(nn.Module):
             power = power.reshape(*power.shape[:-2], *speakers, *power.shape[-2:]) * zero_padding(
                 masks[0], lengths
             )
-
-            def steer(steering: Tensor, _: Tensor) -> Tensor:
-                return wpd.wpd_weights(signal, steering, power, lengths, self.loading)
-
+            steer = partial(self._over_the_past, signal, power, lengths)
         weights = self.weights(sums, totals, reference_vector, steer)
         return kernels.beamform(signal, conform(weights, batch, signal.dtype), lengths)
+
+    def _over_the_past(
+        self, stacked: Tensor, power: Tensor, lengths: Tensor | None, steering: Tensor, _: Tensor
+    ) -> Tensor:
+        return wpd.wpd_weights(stacked, steering, power, lengths, self.loading)
 
     def _null_the_others(self, steering: Tensor, psd_n: Tensor) -> Tensor:
         return lcmv_weights(steering, psd_n, loading=self.loading)

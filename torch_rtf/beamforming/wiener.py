@@ -23,7 +23,7 @@ def wiener_weights(
     noise_weight: float = 1.0,
     loading: float = DEFAULT_LOADING,
 ) -> Tensor:
-    """(Φs + μ Φn)⁻¹ Φs e_ref, ``(..., freq, channel)``. A larger μ trades distortion for less noise."""
+    """(Φs + μ Φn)⁻¹ Φs e_ref, ``(..., freq, channel)``. A larger μ removes more of both."""
     psd_s, psd_n = match_batch(batch_shape(psd_s=psd_s, psd_n=psd_n), psd_s, psd_n)
     filters = wiener_filters(psd_s, psd_n, check_number("noise_weight", noise_weight, 0), loading)
     return filters[..., check_reference(reference_channel, psd_s.shape[-1])]

@@ -29,10 +29,9 @@ def _options(config: str) -> str:
     if included := re.match(r"defaults: \[(.*), _self_\]\n", text):
         return "".join(map(_options, included[1].split(", "))) + text[included.end() :]
     # In a longer list, the entries with a comment are the config groups.
-    text = re.sub(
+    return re.sub(
         r"^  - (.*#.*\n)|^(  - .*|defaults:)\n", lambda line: line[1] or "", text, flags=re.M
     )
-    return text
 
 
 _SUMMARIES = {

@@ -11,11 +11,11 @@ from tqdm import tqdm
 from torch_rtf.acoustics.geometry import checked_microphones
 from torch_rtf.cli.arguments import Request
 from torch_rtf.cli.errors import about
-from torch_rtf.io.tables import read_table
 from torch_rtf.cli.jobs import Options
 from torch_rtf.experiments.corpus import BUNDLED, Utterance, utterances_in
 from torch_rtf.files import check_target
 from torch_rtf.io.responses import ResponseSet, read_responses
+from torch_rtf.io.tables import read_table
 from torch_rtf.manifold.rtf_manifold import RTFManifold
 from torch_rtf.pipelines.enhancer import Enhancer
 
@@ -43,7 +43,9 @@ def microphones_from(source: str | list[list[float]]) -> torch.Tensor:
     if isinstance(source, list):
         return checked_microphones(source)
     with about(name := str(source)):
-        return checked_microphones(read_table(Path(name)).positions if Path(name).is_file() else name)
+        return checked_microphones(
+            read_table(Path(name)).positions if Path(name).is_file() else name
+        )
 
 
 def corpus_from(folder: object) -> list[Utterance]:

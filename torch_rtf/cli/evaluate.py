@@ -35,7 +35,11 @@ def _listed(value: Any) -> list[Any]:
 def _noise(options: Options) -> Noise:
     own = options["noise"]
     recording = None if own["file"] is None else read_mono(Path(str(own["file"])), sofer.RATE)
-    return Noise(check_integer("noise.sources", own["sources"], 1, 100), check_number("noise.floor_db", own["floor_db"], -200, 40), recording)
+    return Noise(
+        check_integer("noise.sources", own["sources"], 1, 100),
+        check_number("noise.floor_db", own["floor_db"], -200, 40),
+        recording,
+    )
 
 
 def _reference(options: Options, channels: int) -> int:
@@ -48,31 +52,55 @@ def regions_from(options: Options, sources: int) -> dict[str, Callable[[], sofer
     room, seed = options["room"], options["seed"]
     training = check_number("room.training", room.get("training", 0.8), 0)
     if room["responses"] is not None:
-        found = read_responses(path := Path(str(room["responses"])), sample_rate=room.get("sample_rate"))
+        found = read_responses(
+            path := Path(str(room["responses"])), sample_rate=room.get("sample_rate")
+        )
         each = [resample(rir, found.sample_rate, sofer.RATE) for rir in found.signals]
         rirs = torch.nn.utils.rnn.pad_sequence([rir.T for rir in each], batch_first=True).mT
         order = torch.randperm(len(rirs), generator=generator_for(seed, "noise"))
         noisy, kept = order[:sources], order[sources:]
         positions = None if found.positions is None else found.positions[kept]
-        region = sofer.Region(path.name, rirs[kept], rirs[noisy], positions, _reference(options, rirs.shape[1]), training, seed)
+        region = sofer.Region(
+            path.name,
+            rirs[kept],
+            rirs[noisy],
+            positions,
+            _reference(options, rirs.shape[1]),
+            training,
+            seed,
+        )
         return {region.name: lambda: region}
-    microphones = microphones_from(options["array"]["geometry"]).float() + torch.tensor(mirage.ARRAY_CENTRE)
-    grid, reference = mirage.grid(_QUICK_GRID if options["size"] == "quick" else mirage.GRID_SHAPE), _reference(options, len(microphones))
+    microphones = microphones_from(options["array"]["geometry"]).float() + torch.tensor(
+        mirage.ARRAY_CENTRE
+    )
+    grid, reference = (
+        mirage.grid(_QUICK_GRID if options["size"] == "quick" else mirage.GRID_SHAPE),
+        _reference(options, len(microphones)),
+    )
     noisy = torch.tensor(mirage.NOISE_POSITIONS[:sources])
     if sources > len(noisy):
         noisy = around_the_walls(room["size"], sources, generator_for("walls"))
 
     def simulated(name: str, shoebox: Room) -> sofer.Region:
         rirs = shoebox.cached(microphones, torch.cat([grid, noisy]))
-        return sofer.Region(name, rirs[: len(grid)], rirs[len(grid) :], grid, reference, training, seed)
+        return sofer.Region(
+            name, rirs[: len(grid)], rirs[len(grid) :], grid, reference, training, seed
+        )
 
-    rooms = {f"T60 {1000 * r.t60:.0f} ms": r for r in (Room(room["size"], t60) for t60 in _listed(room["t60"]))}
+    rooms = {
+        f"T60 {1000 * r.t60:.0f} ms": r
+        for r in (Room(room["size"], t60) for t60 in _listed(room["t60"]))
+    }
     return {name: partial(simulated, name, each) for name, each in rooms.items()}
 
 
 def sofer_protocol(options: Options) -> sofer.Protocol:
     own, device = dict(options["estimator"]), device_from(options)
-    methods = [check_choice("estimator.methods", m, sofer.METHODS) for m in _listed(own.pop("methods"))] if "methods" in own else []
+    methods = (
+        [check_choice("estimator.methods", m, sofer.METHODS) for m in _listed(own.pop("methods"))]
+        if "methods" in own
+        else []
+    )
     estimators: dict[str, Any] = {sofer.METHODS[each]: each for each in methods}
     if own:
         name = str(own.pop("name", str(own.get("_target_")).rpartition(".")[2]))
@@ -83,8 +111,12 @@ def sofer_protocol(options: Options) -> sofer.Protocol:
         [check_number("snr", each, -100, 100) for each in _listed(options["snr"])],
         estimators,
         instantiated("beamformer", options["beamformer"], device),
-        [check_choice("metrics.names", each, sofer.METRICS) for each in _listed(options["metrics"]["names"])],
-        check_choice("metrics.stoi", options["metrics"].get("stoi", "torch"), ("torch", "pystoi")) == "pystoi",
+        [
+            check_choice("metrics.names", each, sofer.METRICS)
+            for each in _listed(options["metrics"]["names"])
+        ],
+        check_choice("metrics.stoi", options["metrics"].get("stoi", "torch"), ("torch", "pystoi"))
+        == "pystoi",
         device,
     )
 
@@ -96,7 +128,9 @@ def _sofer(options: Options) -> Callable[[Run], Iterator[int]]:
     def work(run: Run) -> Iterator[int]:
         for name, make in regions.items():
             region = make()
-            count = options["scenes"] or (_QUICK_SCENES if options["size"] == "quick" else sofer.TAKES * len(region.test))
+            count = options["scenes"] or (
+                _QUICK_SCENES if options["size"] == "quick" else sofer.TAKES * len(region.test)
+            )
             scenes = [f"{name}/{index}" for index in range(count)]
             for batch in run.batches(scenes, options["batch_size"]):
                 for index, rows in zip(batch, protocol.rows(region, batch), strict=True):
@@ -110,8 +144,13 @@ def _sofer(options: Options) -> Callable[[Run], Iterator[int]]:
 
 def _ito(options: Options) -> Callable[[Run], Iterator[int]]:
     room, (count, seconds) = options["room"], _MEETINGS[options["size"]]
-    metrics = [check_choice("metrics.names", each, ito.METRICS) for each in _listed(options["metrics"]["names"])]
-    if not all(map(find_spec, ("pyannote", "jiwer", "transformers")[: 3 if "wer" in metrics else 1])):
+    metrics = [
+        check_choice("metrics.names", each, ito.METRICS)
+        for each in _listed(options["metrics"]["names"])
+    ]
+    if not all(
+        map(find_spec, ("pyannote", "jiwer", "transformers")[: 3 if "wer" in metrics else 1])
+    ):
         raise ValueError("Scoring meetings needs more: pip install 'torch_rtf[meeting-scores]'")
     if room["responses"] is not None:
         raise ValueError("ito2017 simulates its room. Leave room.responses out.")
@@ -123,7 +162,10 @@ def _ito(options: Options) -> Callable[[Run], Iterator[int]]:
         check_number("snr", options["snr"], -100, 100),
         seconds,
         read_rttm(Path(str(room["turns"]))) if room.get("turns") else None,
-        [check_choice("dictionary.designs", each, ito.DESIGNS) for each in _listed(options["dictionary"]["designs"])],
+        [
+            check_choice("dictionary.designs", each, ito.DESIGNS)
+            for each in _listed(options["dictionary"]["designs"])
+        ],
         metrics,
         options["metrics"].get("recogniser", "openai/whisper-base"),
         options["seed"],
@@ -131,7 +173,10 @@ def _ito(options: Options) -> Callable[[Run], Iterator[int]]:
     )
 
     def work(run: Run) -> Iterator[int]:
-        scenes = [f"T60 {1000 * protocol.room.t60:.0f} ms/{index}" for index in range(options["scenes"] or count)]
+        scenes = [
+            f"T60 {1000 * protocol.room.t60:.0f} ms/{index}"
+            for index in range(options["scenes"] or count)
+        ]
         for (index,) in run.batches(scenes, 1):
             rows, examples = protocol.run(index)
             if not index:
@@ -150,7 +195,10 @@ def run(request: Request, options: Options) -> int:
     if options["scenes"] is not None:
         check_integer("scenes", options["scenes"], 1)
     experiments = {"sofer2021": _sofer, "ito2017": _ito}
-    work, folder = experiments[check_choice("experiment", options["experiment"], experiments)](options), Path(request.output)
+    work, folder = (
+        experiments[check_choice("experiment", options["experiment"], experiments)](options),
+        Path(request.output),
+    )
     with open_run(folder, options) as job, tqdm(unit=" scenes", disable=None, leave=False) as bar:
         for done in work(job):
             bar.update(done)

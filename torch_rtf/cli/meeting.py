@@ -110,8 +110,8 @@ def _write(
                         audio_writer(target(f"{speaker.name}.wav"), rate, samples=samples)
                     )
                 )
-                for start in range(0, done, _SILENCE_AT_ONCE):
-                    writers[-1](torch.zeros(min(_SILENCE_AT_ONCE, done - start)))
+                for first in range(0, done, _SILENCE_AT_ONCE):
+                    writers[-1](torch.zeros(min(_SILENCE_AT_ONCE, done - first)))
             for append, track in zip(writers, tracks, strict=True):
                 append(track)
             segments, done = segments + ended, done + tracks.shape[-1]

@@ -9,6 +9,10 @@ from torch_rtf.experiments.page import write_report
 
 
 def run(request: Request, options: Options) -> int:
-    print(write_report(request.inputs[0], Path(request.output), has_audio=check_flag("audio", options["audio"])))
+    print(
+        write_report(
+            request.inputs[0], Path(request.output), has_audio=check_flag("audio", options["audio"])
+        )
+    )
     print(f"results.csv, results.md and report.html are in {request.output}")
     return 0

@@ -24,7 +24,7 @@ def digest(*values: object) -> str:
     """Of plain values and tensors."""
 
     def plain(tensor: Tensor) -> object:
-        return tensor.shape, hashlib.sha256(tensor.contiguous().numpy(force=True)).hexdigest()
+        return tensor.shape, hashlib.sha256(tensor.contiguous().numpy(force=True).data).hexdigest()
 
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=plain).encode()).hexdigest()[
         :20

@@ -9,7 +9,14 @@ from torch.nn.utils.rnn import pad_sequence
 
 from torch_rtf.experiments.corpus import Utterance
 from torch_rtf.experiments.meetings import seat_positions
-from torch_rtf.experiments.mixing import Noise, around_the_walls, excerpt, generator_for, noise_gain, spatialise
+from torch_rtf.experiments.mixing import (
+    Noise,
+    around_the_walls,
+    excerpt,
+    generator_for,
+    noise_gain,
+    spatialise,
+)
 from torch_rtf.experiments.rooms import Room
 
 RATE = 16_000
@@ -28,23 +35,39 @@ def random_room(microphones: Tensor, seed: int, index: int) -> Tensor:
     draws = torch.rand(4, generator=generator)
     size = torch.tensor([4.5, 4.0, 2.5]) + draws[:3] * torch.tensor([3, 2, 0.7])
     centre = size * torch.tensor([0.48, 0.53, 0.33])
-    sources = centre + seat_positions(_SEATS, generator), around_the_walls(size.tolist(), _NOISE_SPOTS, generator)
-    return Room(size.tolist(), round(0.15 + 0.2 * float(draws[3]), 2)).cached(centre + microphones, torch.cat(sources))
+    sources = (
+        centre + seat_positions(_SEATS, generator),
+        around_the_walls(size.tolist(), _NOISE_SPOTS, generator),
+    )
+    return Room(size.tolist(), round(0.15 + 0.2 * float(draws[3]), 2)).cached(
+        centre + microphones, torch.cat(sources)
+    )
 
 
 class Clips(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
     """One talker and one noise source at -8 to 2 dB. ``trouble`` is the share that is spoiled."""
 
     def __init__(
-        self, corpus: Sequence[Utterance], rooms: Sequence[Tensor], recording: Tensor | None, seconds: float, seed: int, trouble: float = 0
+        self,
+        corpus: Sequence[Utterance],
+        rooms: Sequence[Tensor],
+        recording: Tensor | None,
+        seconds: float,
+        seed: int,
+        trouble: float = 0,
     ) -> None:
         self.corpus, self.rooms, self.recording = corpus, rooms, recording
         self.seconds, self.seed, self.trouble = seconds, seed, trouble
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
         generator = generator_for(self.seed, "clip", index)
-        voice, room, seat, spot, length, level, kind, spoil, how = torch.rand(9, generator=generator).tolist()
-        rirs, samples = self.rooms[int(room * len(self.rooms))], int(self.seconds * RATE * (0.6 + 0.4 * length))
+        voice, room, seat, spot, length, level, kind, spoil, how = torch.rand(
+            9, generator=generator
+        ).tolist()
+        rirs, samples = (
+            self.rooms[int(room * len(self.rooms))],
+            int(self.seconds * RATE * (0.6 + 0.4 * length)),
+        )
         dry = excerpt(self.corpus[int(voice * len(self.corpus))].read(RATE), samples, generator)
         speech = spatialise(dry, rirs[int(seat * _SEATS)])
         source = Noise(1, -35, self.recording if kind < 0.5 else None)
@@ -61,4 +84,8 @@ class Clips(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
 def collate(clips: Sequence[tuple[Tensor, Tensor]]) -> Batch:
     mixtures, targets = zip(*clips, strict=True)
     mixture = pad_sequence([each.T for each in mixtures], batch_first=True).mT.contiguous()
-    return Batch(mixture, pad_sequence(list(targets), batch_first=True), torch.tensor(list(map(len, targets))))
+    return Batch(
+        mixture,
+        pad_sequence(list(targets), batch_first=True),
+        torch.tensor(list(map(len, targets))),
+    )

@@ -43,11 +43,15 @@ class Protocol:
         return self.room.cached(centre + self.microphones, offsets if in_room else centre + offsets)
 
     def _noise(self, samples: int, generator: torch.Generator) -> Tensor:
-        walls = around_the_walls(self.room.size, self.noise.sources, generator_for(self.seed, "walls"))
+        walls = around_the_walls(
+            self.room.size, self.noise.sources, generator_for(self.seed, "walls")
+        )
         noise = self.noise
         if noise.recording is None:
             # Reversed, so that no word of the babble can be recognised.
-            talk = torch.cat([each.read(RATE) for each in self.corpus[:: max(1, len(self.corpus) // 24)]])
+            talk = torch.cat(
+                [each.read(RATE) for each in self.corpus[:: max(1, len(self.corpus) // 24)]]
+            )
             voices = torch.stack([talk.roll(third * len(talk) // 3) for third in range(3)])
             noise = noise._replace(recording=voices.sum(0).flip(0))
         return noise.heard(self._responses(walls, True), samples, generator)
@@ -62,11 +66,17 @@ class Protocol:
             speech, _, noise_entry = design.partition("/")
             noise = self._noise(_NOISE_SECONDS * RATE, generator) if noise_entry == "data" else None
             if speech == "data":
-                heard = (spatialise(self.corpus[-1].read(RATE), rir) for rir in self._responses(seats))
-                dictionary = SpatialDictionary.from_recordings(heard, RATE, positions=seats, density="watson", noise=noise)
+                heard = (
+                    spatialise(self.corpus[-1].read(RATE), rir) for rir in self._responses(seats)
+                )
+                dictionary = SpatialDictionary.from_recordings(
+                    heard, RATE, positions=seats, density="watson", noise=noise
+                )
             else:
                 density = "watson" if noise_entry else "cacg"
-                dictionary = SpatialDictionary.from_geometry(self.microphones, RATE, density=density, noise=noise)
+                dictionary = SpatialDictionary.from_geometry(
+                    self.microphones, RATE, density=density, noise=noise
+                )
             mode, chain = ("online", "paper") if noise_entry else (design, "default")
             name = f"{speech} speech, {noise_entry} noise" if noise_entry else f"ours, {design}"
             made[name] = MeetingSeparator(dictionary.to(self.device), mode=mode, chain=chain)
@@ -74,8 +84,13 @@ class Protocol:
 
     def run(self, index: int) -> tuple[list[Row], dict[str, Tensor]]:
         """One meeting's rows, and the first talker as each method hears them."""
-        generator, voices = generator_for(self.seed, "meeting", index), by_speaker(list(self.corpus))
-        order = torch.randperm(len(voices), generator=generator)[: _MOST_TALKERS if self.pattern else 4 + index % 3]
+        generator, voices = (
+            generator_for(self.seed, "meeting", index),
+            by_speaker(list(self.corpus)),
+        )
+        order = torch.randperm(len(voices), generator=generator)[
+            : _MOST_TALKERS if self.pattern else 4 + index % 3
+        ]
         voices = {name: voices[name] for name in (list(voices)[each] for each in order)}
         if self.pattern:
             turns = meetings.turns_like(self.pattern, voices, self.seconds, RATE)
@@ -84,19 +99,31 @@ class Protocol:
         names = list(dict.fromkeys(each.speaker for each in turns))
         noise = self._noise(max(each.start + len(each.speech) for each in turns) + RATE, generator)
         rirs = self._responses(meetings.seat_positions(len(names), generator))
-        heard, reference = meetings.hear(turns, names, rirs, noise, self.snr_db, RATE), meetings.reference_segments(turns, RATE)
+        heard, reference = (
+            meetings.hear(turns, names, rirs, noise, self.snr_db, RATE),
+            meetings.reference_segments(turns, RATE),
+        )
 
         tracks = {"headset": heard.dry, "distant microphone": heard.mixture[0].expand_as(heard.dry)}
         scores: dict[str, Row] = {name: {} for name in (*tracks, *self._separators)}
         for name, separator in self._separators.items():
             found = separator(heard.mixture.to(self.device))
-            score = meeting_scores.score_diarization(reference, found.segments, noise.shape[-1] / RATE)
+            score = meeting_scores.score_diarization(
+                reference, found.segments, noise.shape[-1] / RATE
+            )
             own = found.tracks.cpu() if found.speakers else heard.dry
-            tracks[name] = meeting_scores.matched_tracks(own, [each.name for each in found.speakers], names, score.names)
+            tracks[name] = meeting_scores.matched_tracks(
+                own, [each.name for each in found.speakers], names, score.names
+            )
             if "der" in self.metrics:
-                scores[name] |= {"der": 100 * score.error / score.speech, "der_weight": score.speech}
+                scores[name] |= {
+                    "der": 100 * score.error / score.speech,
+                    "der_weight": score.speech,
+                }
         for name, each in tracks.items() if "wer" in self.metrics else ():
-            errors, words = meeting_scores.word_errors(turns, names, each, RATE, self.recogniser, self.device)
+            errors, words = meeting_scores.word_errors(
+                turns, names, each, RATE, self.recogniser, self.device
+            )
             scores[name] |= {"wer": 100 * errors / words if words else None, "wer_weight": words}
         label = {"condition": f"T60 {1000 * self.room.t60:.0f} ms", "input_snr": self.snr_db}
         rows = [label | {"method": name} | each for name, each in scores.items() if each]

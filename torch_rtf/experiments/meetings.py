@@ -13,7 +13,8 @@ from torch_rtf.experiments.mixing import noise_gain, spatialise
 from torch_rtf.pipelines.meeting.records import Segment
 
 _FRAME_SECONDS = 0.01
-# Speech is what lies within this many dB of an utterance's loudest frames and above its hiss, with the pauses that are shorter than this.
+# Speech is what lies within this many dB of an utterance's loudest frames and above its hiss,
+# with the pauses that are shorter than this.
 _SPEECH_RANGE_DB, _PAUSE_FRAMES = 30, 31
 _EARLY_SECONDS = 0.05
 _LEAST_SEAT_GAP = 35
@@ -138,7 +139,7 @@ def hear(
     snr_db: float,
     sample_rate: int,
 ) -> Heard:
-    """``rirs`` has one row for each name. ``noise`` is ``(channel, sample)``, and sets the length."""
+    """``rirs`` has a row for each name. ``noise`` is ``(channel, sample)`` and sets the length."""
     dry, speech = torch.zeros(len(names), noise.shape[-1]), torch.zeros_like(noise)
     for turn in turns:
         dry[names.index(turn.speaker), turn.start : turn.start + len(turn.speech)] += turn.speech

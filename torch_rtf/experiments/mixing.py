@@ -69,7 +69,11 @@ class Noise(NamedTuple):
         """``(channel, sample)`` through each of ``(source, channel, tap)``, on their device."""
         total, longer = rirs.new_zeros(rirs.shape[1], samples), samples + rirs.shape[-1]
         for rir in rirs:
-            source = pink_noise(longer, generator) if self.recording is None else excerpt(self.recording, longer, generator)
+            source = (
+                pink_noise(longer, generator)
+                if self.recording is None
+                else excerpt(self.recording, longer, generator)
+            )
             total += spatialise(source.to(rir.device), rir)[:, -samples:]
         hiss = torch.randn(total.shape, generator=generator).to(total.device)
         return total + hiss * (total.std() * 10 ** (self.floor_db / 20))

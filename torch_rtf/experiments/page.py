@@ -12,7 +12,15 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from torch_rtf.experiments.sonograms import Sonogram, draw_sonograms
-from torch_rtf.experiments.summaries import METRICS, Table, as_csv, as_markdown, find_runs, merged_rows, tables_of
+from torch_rtf.experiments.summaries import (
+    METRICS,
+    Table,
+    as_csv,
+    as_markdown,
+    find_runs,
+    merged_rows,
+    tables_of,
+)
 from torch_rtf.files import write_text
 from torch_rtf.io.pictures import write_picture
 from torch_rtf.io.reading import read_audio
@@ -27,7 +35,8 @@ _HEAD = """<!doctype html>
 <style>
 body { font: 15px/1.4 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums }
-caption { text-align: left; font-weight: 600 } img { max-width: 100% } h2 { overflow-wrap: anywhere }
+caption { text-align: left; font-weight: 600 } img { max-width: 100% }
+h2 { overflow-wrap: anywhere }
 th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #ddd }
 tr > :first-child { text-align: left }
 </style>
@@ -37,7 +46,9 @@ tr > :first-child { text-align: left }
 
 
 def _sonograms(signals: dict[str, Tensor], rate: int) -> Figure:
-    return draw_sonograms({name: Sonogram(len(each), rate).add(each) for name, each in signals.items()})
+    return draw_sonograms(
+        {name: Sonogram(len(each), rate).add(each) for name, each in signals.items()}
+    )
 
 
 def save_examples(folder: Path, signals: dict[str, Tensor], rate: int) -> None:
@@ -49,14 +60,23 @@ def save_examples(folder: Path, signals: dict[str, Tensor], rate: int) -> None:
     write_text(folder / "examples" / "names.json", json.dumps(list(signals)))
 
 
+def _data_url(kind: str, content: io.BytesIO) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
 def _image(figure: Figure, description: str) -> str:
     figure.savefig(content := io.BytesIO(), format="png", dpi=90)
-    return f'<img alt="{description}" src="data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}">'
+    return f'<img alt="{description}" src="{_data_url("image/png", content)}">'
 
 
 def _player(signal: Tensor, rate: int) -> str:
-    soundfile.write(content := io.BytesIO(), (0.9 * signal / signal.abs().max().clamp(min=1e-9)).numpy(), rate, format="WAV")
-    return f'<audio controls src="data:audio/wav;base64,{base64.b64encode(content.getvalue()).decode()}"></audio>'
+    soundfile.write(
+        content := io.BytesIO(),
+        (0.9 * signal / signal.abs().max().clamp(min=1e-9)).numpy(),
+        rate,
+        format="WAV",
+    )
+    return f'<audio controls src="{_data_url("audio/wav", content)}"></audio>'
 
 
 def _curves(tables: list[Table]) -> Figure:
@@ -67,22 +87,35 @@ def _curves(tables: list[Table]) -> Figure:
             means, margins = zip(*(row[snr][:2] for snr in sorted(row)), strict=True)
             lines.append(axes.errorbar(sorted(row), means, margins, marker=".", capsize=2))
         axes.set(xlabel="input SNR, dB", title=METRICS[table.metric], xticks=table.snrs)
-    for text in figure.legend(lines, [f" {name[:30]}" for name in table.cells], loc="outside right upper").get_texts():
+    for text in figure.legend(
+        lines, [f" {name[:30]}" for name in table.cells], loc="outside right upper"
+    ).get_texts():
         text.set_parse_math(False)
     return figure
 
 
 def _table(table: Table) -> str:
-    lines = ("".join(f"<t{'d' if row else 'h'}>{escape(cell)}" for cell in line) for row, line in enumerate(table.grid()))
+    lines = (
+        "".join(f"<t{'d' if row else 'h'}>{escape(cell)}" for cell in line)
+        for row, line in enumerate(table.grid())
+    )
     return f"<table><caption>{METRICS[table.metric]}</caption><tr>{'<tr>'.join(lines)}</table>"
 
 
 def _examples(run: Path, label: str, has_audio: bool) -> str:
     names = json.loads((run / "examples" / "names.json").read_text("utf-8"))
     read = [read_audio(run / "examples" / f"{number}.wav") for number in range(len(names))]
-    signals, rate = {name: waveform[0] for name, (waveform, _) in zip(names, read, strict=True)}, read[0][1]
-    players = "".join(f"<tr><td>{escape(name)}<td>{_player(each, rate)}" for name, each in signals.items() if has_audio)
-    return f"<h2>One scene from {escape(label)}</h2>{_image(_sonograms(signals, rate), 'Sonograms')}<table>{players}</table>"
+    signals, rate = (
+        {name: waveform[0] for name, (waveform, _) in zip(names, read, strict=True)},
+        read[0][1],
+    )
+    players = "".join(
+        f"<tr><td>{escape(name)}<td>{_player(each, rate)}"
+        for name, each in signals.items()
+        if has_audio
+    )
+    picture = _image(_sonograms(signals, rate), "Sonograms")
+    return f"<h2>One scene from {escape(label)}</h2>{picture}<table>{players}</table>"
 
 
 def write_report(source: Path, target: Path, *, has_audio: bool = True) -> str:
@@ -92,9 +125,19 @@ def write_report(source: Path, target: Path, *, has_audio: bool = True) -> str:
     tables, parts = tables_of(rows), [_HEAD]
     for title, group in groupby(tables, lambda table: table.title):
         own = list(group)
-        parts += [f"<h2>{escape(title)}</h2>", _image(_curves(own), "Scores by input SNR"), *map(_table, own)]
-    for run in [each for each in runs if (each / "examples" / "names.json").exists()][:_MOST_EXAMPLES]:
-        parts.append(_examples(run, "this run" if run == source else f"job {run.relative_to(source)}", has_audio))
+        parts += [
+            f"<h2>{escape(title)}</h2>",
+            _image(_curves(own), "Scores by input SNR"),
+            *map(_table, own),
+        ]
+    for run in [each for each in runs if (each / "examples" / "names.json").exists()][
+        :_MOST_EXAMPLES
+    ]:
+        parts.append(
+            _examples(
+                run, "this run" if run == source else f"job {run.relative_to(source)}", has_audio
+            )
+        )
     write_text(target / "results.csv", as_csv(rows))
     write_text(target / "results.md", markdown := as_markdown(tables))
     write_text(target / "report.html", "\n".join(parts))

@@ -24,7 +24,9 @@ def flat(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested options under dotted names."""
     found: dict[str, Any] = {}
     for key, value in config.items():
-        found |= flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+        found |= (
+            flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+        )
     return found
 
 
@@ -33,12 +35,24 @@ def read_run(folder: Path) -> tuple[dict[str, Any], dict[str, list[Row]]]:
     try:
         header = json.loads((folder / "run.json").read_text("utf-8"))
         newest, _ = header["format_version"], header["config"].items()
-        lines = (folder / "rows.jsonl").read_bytes().split(b"\n")[:-1] if (folder / "rows.jsonl").exists() else []
-        scenes = {each["scene"]: each["rows"] for each in map(json.loads, lines)} if newest <= FORMAT_VERSION else {}
+        lines = (
+            (folder / "rows.jsonl").read_bytes().split(b"\n")[:-1]
+            if (folder / "rows.jsonl").exists()
+            else []
+        )
+        scenes = (
+            {each["scene"]: each["rows"] for each in map(json.loads, lines)}
+            if newest <= FORMAT_VERSION
+            else {}
+        )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"The results in {folder} are damaged ({error}). Run that job afresh.") from None
+        raise ValueError(
+            f"The results in {folder} are damaged ({error}). Run that job afresh."
+        ) from None
     if newest > FORMAT_VERSION:
-        raise ValueError(f"The results in {folder} have format version {newest}. Upgrade torch_rtf.")
+        raise ValueError(
+            f"The results in {folder} have format version {newest}. Upgrade torch_rtf."
+        )
     return header, scenes
 
 
@@ -58,7 +72,13 @@ class Run:
     def save(self, scene: str, rows: list[Row]) -> None:
         """A score that is not finite is stored as null."""
         if scene not in self.finished:
-            rows = [{k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()} for row in rows]
+            rows = [
+                {
+                    k: None if isinstance(v, float) and not math.isfinite(v) else v
+                    for k, v in row.items()
+                }
+                for row in rows
+            ]
             with (self.folder / "rows.jsonl").open("a", encoding="utf-8", newline="") as file:
                 file.write(json.dumps({"scene": scene, "rows": rows}) + "\n")
             self.finished.add(scene)
@@ -77,8 +97,12 @@ def open_run(folder: Path, config: dict[str, Any]) -> Iterator[Run]:
         if (folder / "run.json").exists():
             header, scenes = read_run(folder)
             old, new, finished = flat(header["config"]), flat(config), set(scenes)
-            if changed := sorted(k for k in {*old, *new} - {*INCIDENTAL} if old.get(k) != new.get(k)):
-                raise ValueError(f"{folder} holds a run with another {', '.join(changed)}. Name a new folder.")
+            if changed := sorted(
+                k for k in {*old, *new} - {*INCIDENTAL} if old.get(k) != new.get(k)
+            ):
+                raise ValueError(
+                    f"{folder} holds a run with another {', '.join(changed)}. Name a new folder."
+                )
             with (folder / "rows.jsonl").open("a+b") as file:
                 file.seek(0)
                 file.truncate(file.read().rfind(b"\n") + 1)

@@ -19,7 +19,13 @@ from torch_rtf.experiments.runs import Row
 from torch_rtf.manifold.rtf_manifold import RTFManifold
 
 RATE = 16_000
-METHODS = {"gevd": "GEVD", "centre": "grid centre", "paper": "the paper's", "manifold": "ours", "true_rtf": "true RTF"}
+METHODS = {
+    "gevd": "GEVD",
+    "centre": "grid centre",
+    "paper": "the paper's",
+    "manifold": "ours",
+    "true_rtf": "true RTF",
+}
 METRICS = ("snr", "stoi", "estoi", "si_sdr")
 NOISE_SAMPLES, SPEECH_SAMPLES = 3 * RATE, 4 * RATE
 TAKES = 3
@@ -41,7 +47,9 @@ class Region:
     def __post_init__(self) -> None:
         count = int(self.training if self.training >= 1 else self.training * len(self.rirs))
         if not 2 <= count < len(self.rirs):
-            raise ValueError(f"room.training leaves {count} of {len(self.rirs)} positions to train on.")
+            raise ValueError(
+                f"room.training leaves {count} of {len(self.rirs)} positions to train on."
+            )
         order = torch.randperm(len(self.rirs), generator=generator_for(self.seed, "split"))
         self.train, self.test = order[:count], order[count:].flip(0)
 
@@ -50,15 +58,25 @@ class Region:
         rirs = self.rirs[self.train]
         return cached(
             f"manifold-{digest(rirs, self.reference)}",
-            lambda path: RTFManifold.from_rirs(rirs, RATE, reference_channel=self.reference).save(path),
+            lambda path: RTFManifold.from_rirs(rirs, RATE, reference_channel=self.reference).save(
+                path
+            ),
             RTFManifold.load,
         )
 
     @cached_property
     def centre(self) -> Tensor:
         """The RTF nearest to the middle of the region, or the first where positions are unknown."""
-        index = 0 if self.positions is None else int((self.positions - self.positions.mean(0)).norm(dim=-1).argmin())
-        return rtf_gevd(psd(_STFT(torch.nn.functional.pad(self.rirs[index], (_STFT.n_fft,) * 2))), None, self.reference)
+        index = (
+            0
+            if self.positions is None
+            else int((self.positions - self.positions.mean(0)).norm(dim=-1).argmin())
+        )
+        return rtf_gevd(
+            psd(_STFT(torch.nn.functional.pad(self.rirs[index], (_STFT.n_fft,) * 2))),
+            None,
+            self.reference,
+        )
 
 
 class Scenes(NamedTuple):
@@ -90,11 +108,21 @@ class Protocol:
             dry.append(excerpt(utterance.read(RATE), SPEECH_SAMPLES, generator))
             noises.append(self.noise.heard(noise_rirs, NOISE_SAMPLES + SPEECH_SAMPLES, generator))
         rirs = region.rirs[region.test[torch.tensor(indices) % len(region.test)]]
-        speech, noise = spatialise(torch.stack(dry).to(self.device), rirs.to(self.device)), torch.stack(noises)
-        noise = noise * noise_gain(speech[:, region.reference], noise[:, region.reference, NOISE_SAMPLES:], 0)[:, None, None]
+        speech, noise = (
+            spatialise(torch.stack(dry).to(self.device), rirs.to(self.device)),
+            torch.stack(noises),
+        )
+        noise = (
+            noise
+            * noise_gain(
+                speech[:, region.reference], noise[:, region.reference, NOISE_SAMPLES:], 0
+            )[:, None, None]
+        )
         return Scenes(speech, noise[..., NOISE_SAMPLES:], noise[..., :NOISE_SAMPLES])
 
-    def _rtf(self, method: Any, region: Region, psd_x: Tensor, psd_n: Tensor, true: Tensor) -> Tensor:
+    def _rtf(
+        self, method: Any, region: Region, psd_x: Tensor, psd_n: Tensor, true: Tensor
+    ) -> Tensor:
         if method == "true_rtf":
             return true
         if method == "centre":
@@ -102,21 +130,32 @@ class Protocol:
         if method in ("gevd", "paper"):
             rtf = rtf_gevd(psd_x, psd_n, region.reference)
             return rtf if method == "gevd" else region.manifold.to(self.device).project(rtf)
-        estimate = (region.manifold.to(self.device) if method == "manifold" else method)(psd_x, psd_n)
+        estimate = (region.manifold.to(self.device) if method == "manifold" else method)(
+            psd_x, psd_n
+        )
         rtf = getattr(estimate, "rtf", estimate)
         return rtf / rtf[..., region.reference, None]
 
-    def outputs(self, region: Region, scenes: Scenes) -> Iterator[tuple[float, str, Tensor, Tensor]]:
+    def outputs(
+        self, region: Region, scenes: Scenes
+    ) -> Iterator[tuple[float, str, Tensor, Tensor]]:
         """For each SNR and method, the speech and the noise through the same filter."""
         parts, reference = _STFT(torch.stack([scenes.speech, scenes.noise])), region.reference
         unit_psd_n, true = psd(_STFT(scenes.lead_in)), rtf_gevd(psd(parts[0]), None, reference)
         for snr_db in self.snrs:
             gain = 10 ** (-snr_db / 20)
             psd_x, psd_n = psd(torch.add(parts[0], parts[1], alpha=gain)), unit_psd_n * gain**2
-            yield snr_db, "unprocessed", scenes.speech[:, reference], gain * scenes.noise[:, reference]
+            yield (
+                snr_db,
+                "unprocessed",
+                scenes.speech[:, reference],
+                gain * scenes.noise[:, reference],
+            )
             for name, method in self.estimators.items():
                 rtf = self._rtf(method, region, psd_x, psd_n, true)
-                speech, noise = _STFT.inverse(self.beamformer(parts, rtf[None], psd_n[None]), SPEECH_SAMPLES)
+                speech, noise = _STFT.inverse(
+                    self.beamformer(parts, rtf[None], psd_n[None]), SPEECH_SAMPLES
+                )
                 yield snr_db, name, speech, gain * noise
 
     def _score(self, metric: str, speech: Tensor, noise: Tensor, clean: Tensor) -> Tensor:
@@ -125,7 +164,9 @@ class Protocol:
         if metric == "si_sdr":
             return metrics.si_sdr(speech + noise, reference=clean)
         stoi = metrics.stoi_by_pystoi if self.uses_pystoi else metrics.stoi
-        return 100 * stoi(speech + noise, reference=clean, sample_rate=RATE, extended=metric == "estoi")
+        return 100 * stoi(
+            speech + noise, reference=clean, sample_rate=RATE, extended=metric == "estoi"
+        )
 
     @torch.no_grad()
     def rows(self, region: Region, indices: Sequence[int]) -> list[list[Row]]:
@@ -133,9 +174,19 @@ class Protocol:
         scenes, labels, scores = self.mix(region, indices), [], []
         for snr_db, method, speech, noise in self.outputs(region, scenes):
             labels.append({"condition": region.name, "method": method, "input_snr": snr_db})
-            scores.append(torch.stack([self._score(m, speech, noise, scenes.speech[:, region.reference]) for m in self.metrics]))
+            scores.append(
+                torch.stack(
+                    [
+                        self._score(m, speech, noise, scenes.speech[:, region.reference])
+                        for m in self.metrics
+                    ]
+                )
+            )
         return [
-            [label | dict(zip(self.metrics, values, strict=True)) for label, values in zip(labels, scene, strict=True)]
+            [
+                label | dict(zip(self.metrics, values, strict=True))
+                for label, values in zip(labels, scene, strict=True)
+            ]
             for scene in torch.stack(scores).permute(2, 0, 1).tolist()
         ]
 
@@ -143,5 +194,9 @@ class Protocol:
     def examples(self, region: Region) -> dict[str, Tensor]:
         """The first scene at the lowest SNR."""
         scenes, lowest = self.mix(region, [0]), min(self.snrs)
-        heard = {m: (speech + noise)[0] for snr, m, speech, noise in self.outputs(region, scenes) if snr == lowest}
+        heard = {
+            m: (speech + noise)[0]
+            for snr, m, speech, noise in self.outputs(region, scenes)
+            if snr == lowest
+        }
         return {"clean": scenes.speech[0, region.reference], **heard}

@@ -14,7 +14,14 @@ from scipy.special import stdtrit
 from torch_rtf.experiments.runs import INCIDENTAL, Row, flat, read_run
 from torch_rtf.io.reading import natural_order
 
-METRICS = {"snr": "output SNR, dB", "stoi": "STOI, %", "estoi": "extended STOI, %", "si_sdr": "SI-SDR, dB", "der": "DER, %", "wer": "WER, %"}
+METRICS = {
+    "snr": "output SNR, dB",
+    "stoi": "STOI, %",
+    "estoi": "extended STOI, %",
+    "si_sdr": "SI-SDR, dB",
+    "der": "DER, %",
+    "wer": "WER, %",
+}
 # Jobs that differ only in these are parts of one table.
 _POOLED = (*INCIDENTAL, "shard", "shards", "seed", "snr", "room.t60", "estimator.methods")
 
@@ -26,7 +33,11 @@ class Cell(NamedTuple):
     unscored: int
 
     def __str__(self) -> str:
-        text = "" if not self.scored else f"{self.mean:.1f}" + f" ± {self.margin:.1f}" * (self.scored > 1)
+        text = (
+            ""
+            if not self.scored
+            else f"{self.mean:.1f}" + f" ± {self.margin:.1f}" * (self.scored > 1)
+        )
         return f"{text} ({self.unscored} unscored)".strip() if self.unscored else text
 
 
@@ -42,7 +53,11 @@ class Table(NamedTuple):
     def grid(self) -> list[list[str]]:
         """The header, then a line for each method."""
         lines = [
-            [method, *(str(row.get(snr, "")) for snr in self.snrs), str(max(c.scored + c.unscored for c in row.values()))]
+            [
+                method,
+                *(str(row.get(snr, "")) for snr in self.snrs),
+                str(max(c.scored + c.unscored for c in row.values())),
+            ]
             for method, row in self.cells.items()
         ]
         return [["input SNR", *(f"{snr:g} dB" for snr in self.snrs), "scenes"], *lines]
@@ -64,7 +79,11 @@ def merged_rows(folders: list[Path]) -> list[Row]:
         job = ", ".join(f"{key}={config[key]}" for key in swept if key in config)
         for scene, own in scenes.items():
             for row in own:
-                rows[job, config["seed"], scene, row["method"], row["input_snr"]] = {"job": job, "seed": config["seed"], "scene": scene} | row
+                rows[job, config["seed"], scene, row["method"], row["input_snr"]] = {
+                    "job": job,
+                    "seed": config["seed"],
+                    "scene": scene,
+                } | row
     return list(rows.values())
 
 
@@ -73,21 +92,34 @@ def _cell(rows: list[Row], metric: str) -> Cell:
     scored = [row for row in rows if row[metric] is not None]
     if not (count := len(scored)):
         return Cell(np.nan, np.nan, 0, len(rows))
-    values, weights = np.array([(row[metric], row.get(f"{metric}_weight", 1)) for row in scored], float).T
+    values, weights = np.array(
+        [(row[metric], row.get(f"{metric}_weight", 1)) for row in scored], float
+    ).T
     mean = np.average(values, weights=weights)
     spread = np.linalg.norm((values - mean) * weights / weights.mean())
-    margin = stdtrit(count - 1, 0.975) * spread / np.sqrt(count * (count - 1)) if count > 1 else np.nan
+    margin = (
+        stdtrit(count - 1, 0.975) * spread / np.sqrt(count * (count - 1)) if count > 1 else np.nan
+    )
     return Cell(float(mean), float(margin), count, len(rows) - count)
 
 
 def tables_of(rows: list[Row]) -> list[Table]:
-    groups: dict[tuple[str, str], dict[str, dict[float, list[Row]]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    groups: dict[tuple[str, str], dict[str, dict[float, list[Row]]]] = defaultdict(
+        lambda: defaultdict(lambda: defaultdict(list))
+    )
     for row in rows:
         for metric in filter(row.__contains__, METRICS):
             title = "; ".join(filter(None, (row["job"], row["condition"])))
             groups[title, metric][row["method"]][row["input_snr"]].append(row)
     return [
-        Table(title, metric, {m: {snr: _cell(each, metric) for snr, each in by_snr.items()} for m, by_snr in methods.items()})
+        Table(
+            title,
+            metric,
+            {
+                m: {snr: _cell(each, metric) for snr, each in by_snr.items()}
+                for m, by_snr in methods.items()
+            },
+        )
         for (title, metric), methods in groups.items()
     ]
 
@@ -98,16 +130,34 @@ def as_csv(rows: list[Row]) -> str:
     writer = csv.DictWriter(output, list(dict.fromkeys(key for row in rows for key in row)))
     writer.writeheader()
     for row in rows:
-        writer.writerow({k: re.sub(r"^(?=\s*[-=+@]|[\t\r])", "'", v) if isinstance(v, str) else v for k, v in row.items()})
+        writer.writerow(
+            {
+                k: re.sub(r"^(?=\s*[-=+@]|[\t\r])", "'", v) if isinstance(v, str) else v
+                for k, v in row.items()
+            }
+        )
     return output.getvalue()
 
 
 def as_markdown(tables: list[Table]) -> str:
     def plain(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]|#!~])", r"\\\1", " ".join(text.split())).replace("&", "&amp;").replace("<", "&lt;")
+        return (
+            re.sub(r"([\\`*_\[\]|#!~])", r"\\\1", " ".join(text.split()))
+            .replace("&", "&amp;")
+            .replace("<", "&lt;")
+        )
 
-    lines = ["Means with 95% confidence intervals. Scenes that could not be scored are left out of them."]
+    lines = [
+        "Means with 95% confidence intervals. Scenes that could not be scored are left out of them."
+    ]
     for table in tables:
         header, *body = (f"| {' | '.join(map(plain, line))} |" for line in table.grid())
-        lines += ["", f"### {plain(table.title)}: {METRICS[table.metric]}", "", header, "|" + "---|" * (len(table.snrs) + 2), *body]
+        lines += [
+            "",
+            f"### {plain(table.title)}: {METRICS[table.metric]}",
+            "",
+            header,
+            "|" + "---|" * (len(table.snrs) + 2),
+            *body,
+        ]
     return "\n".join(lines) + "\n"

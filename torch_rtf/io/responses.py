@@ -42,7 +42,8 @@ def _from_folder(folder: Path, channels: list[int] | None) -> ResponseSet:
             waveform, own_rate = read_audio(path, channels=channels)
             if (len(waveform), own_rate) != (count, rate):
                 raise ValueError(
-                    f"{path} has {len(waveform)} channels at {own_rate} Hz, but {files[0].name} has "
+                    f"{path} has {len(waveform)} channels at {own_rate} Hz, "
+                    f"but {files[0].name} has "
                     f"{count} at {rate} Hz. All positions need the same."
                 )
             if not waveform.any():

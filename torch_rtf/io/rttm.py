@@ -35,7 +35,8 @@ def read_rttm(path: Path, recording: str | None = None) -> list[Segment]:
             )
         except (ValueError, IndexError) as error:
             raise ValueError(
-                f"Line {number} of {path} is not SPEAKER FILE 1 START DURATION <NA> <NA> NAME: {error}."
+                f"Line {number} of {path} is not SPEAKER FILE 1 START DURATION <NA> <NA> NAME: "
+                f"{error}."
             ) from None
     if not recordings:
         raise ValueError(f"{path} holds no SPEAKER records.")
@@ -50,7 +51,8 @@ def read_rttm(path: Path, recording: str | None = None) -> list[Segment]:
 
 def write_rttm(path: Path, recording: str, segments: Iterable[Segment]) -> None:
     lines = (
-        f"SPEAKER {as_field(recording)} 1 {start:.3f} {end - start:.3f} <NA> <NA> {as_field(name)} <NA> <NA>\n"
+        f"SPEAKER {as_field(recording)} 1 {start:.3f} {end - start:.3f} <NA> <NA> "
+        f"{as_field(name)} <NA> <NA>\n"
         for start, end, name in sorted(segments)
     )
     write_text(path, "".join(lines))

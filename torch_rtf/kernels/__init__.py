@@ -3,9 +3,9 @@
 from torch_rtf.kernels.linalg import (
     Eigenpair,
     hermitian_inverse,
+    hermitian_solve,
     identity_like,
     log_determinant,
-    hermitian_solve,
     principal_eigenpair,
 )
 from torch_rtf.kernels.products import (

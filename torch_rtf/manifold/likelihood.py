@@ -137,7 +137,7 @@ def _distance(
 
 
 def match(steering: Tensor, scatter: Tensor, psd_x: Tensor, psd_n: Tensor, reference: int) -> Match:
-    """``steering`` is ``(channel, freq, position)`` and ``scatter`` is its ``neighbour_scatter``."""
+    """``steering`` is ``(channel, freq, position)``, and ``scatter`` its ``neighbour_scatter``."""
     channels, scatter = psd_x.shape[-1], scatter.to(psd_x.dtype)
     gevd = kernels.principal_eigenpair(psd_x, psd_n, DEFAULT_LOADING, reference)
     ratio, noise = gevd.value * gevd.gain, load_diagonal(psd_n, DEFAULT_LOADING)

@@ -1,4 +1,4 @@
-"""Extending a graph's eigenvectors, and functions on it, to new points (Sofer et al., eq. 14-18)."""
+"""Extending a graph's eigenvectors, and functions on it, to new points (Sofer, eq. 14-18)."""
 
 from typing import Self
 
@@ -63,7 +63,8 @@ class NystromExtension(nn.Module):
         check_tensor("values", values)
         if values.shape[:-1] != points.shape[:-1]:
             raise ValueError(
-                f"values (..., point, value) is {tuple(values.shape)}, but points is {tuple(points.shape)}."
+                f"values (..., point, value) is {tuple(values.shape)}, "
+                f"but points is {tuple(points.shape)}."
             )
         real_values, count = as_real(values).to(real_points), points.shape[-2]
         plain_epsilon = float(epsilon.detach().mean()) if isinstance(epsilon, Tensor) else epsilon
@@ -112,7 +113,8 @@ class NystromExtension(nn.Module):
         if real.shape[-1] != self.keys.shape[-1] or (is_batched and real.ndim != self.keys.ndim):
             raise ValueError(
                 f"queries (..., query, feature) is {queries.dtype} {tuple(queries.shape)}, but the "
-                f"points had batch axes {tuple(self.keys.shape[:-2])} and {self.keys.shape[-1]} real "
+                f"points had batch axes {tuple(self.keys.shape[:-2])} and {self.keys.shape[-1]} "
+                "real "
                 "features. Add any missing axis with unsqueeze."
             )
         centre, keys, biases, modes = (

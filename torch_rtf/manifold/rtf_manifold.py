@@ -48,7 +48,7 @@ def _under(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 class RTFManifold(nn.Module):
-    """An ``RTFEstimator``. Make one with :meth:`from_rirs`, :meth:`from_recordings` or :meth:`load`."""
+    """An ``RTFEstimator``, made by :meth:`from_rirs`, :meth:`from_recordings` or :meth:`load`."""
 
     steering: Tensor  #: ``(channel, position, freq, 2)``
     scatter: Tensor  #: ``(freq, channel, channel, 2)``

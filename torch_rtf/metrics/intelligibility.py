@@ -132,13 +132,17 @@ def stoi(
     return torch.cat(scores).reshape(batch)
 
 
-def stoi_by_pystoi(estimate: Tensor, *, reference: Tensor, sample_rate: int, extended: bool = False) -> Tensor:
+def stoi_by_pystoi(
+    estimate: Tensor, *, reference: Tensor, sample_rate: int, extended: bool = False
+) -> Tensor:
     """The reference implementation, an item at a time, with NaN in place of its placeholder."""
     import pystoi
 
     estimate, reference = valid_samples(None, estimate=estimate, reference=reference)
     scores = []
-    for own, clean in zip(*(t.reshape(-1, t.shape[-1]).numpy(force=True) for t in (estimate, reference)), strict=True):
+    for own, clean in zip(
+        *(t.reshape(-1, t.shape[-1]).numpy(force=True) for t in (estimate, reference)), strict=True
+    ):
         with warnings.catch_warnings(action="ignore"):
             is_scorable = clean.any() and len(clean) > 0.3 * sample_rate
             score = pystoi.stoi(clean, own, sample_rate, extended) if is_scorable else torch.nan

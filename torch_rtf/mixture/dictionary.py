@@ -159,7 +159,8 @@ class SpatialDictionary(nn.Module):
         seen = propagation.unit_vectors(angles[:, 0], angles[:, 1] - angles[:, 1].mean())
         if axis is not None:
             warnings.warn(
-                "A line array cannot tell front from back: each azimuth stands for its mirror image too.",
+                "A line array cannot tell front from back: "
+                "each azimuth stands for its mirror image too.",
                 stacklevel=2,
             )
             seen = (seen @ axis).unsqueeze(-1)
@@ -285,7 +286,8 @@ class SpatialDictionary(nn.Module):
         self.check_signal("specgram", specgram.shape[-3], specgram.device)
         if specgram.shape[-2] != self.roots.shape[1]:
             raise ValueError(
-                f"specgram has {specgram.shape[-2]} bins, but the dictionary has {self.roots.shape[1]}. "
+                f"specgram has {specgram.shape[-2]} bins, "
+                f"but the dictionary has {self.roots.shape[1]}. "
                 f"Use an STFT with n_fft={self.n_fft} at {self.sample_rate} Hz."
             )
         return self.components_of(self.complex_roots(specgram.dtype))

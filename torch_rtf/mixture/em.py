@@ -72,7 +72,7 @@ def _iterate(
 def frame_weights(
     z: Directions, components: Components, iterations: int, importance: Tensor
 ) -> Tensor:
-    """``(..., time, entry)`` over fixed components, with ``(..., freq, time)`` weights on the bins."""
+    """``(..., time, entry)`` over fixed components, with ``(..., freq, time)`` bin weights."""
     return _iterate(z, components, iterations, False, importance, None)[0]
 
 

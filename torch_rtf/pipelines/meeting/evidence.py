@@ -30,7 +30,8 @@ _QUIET = 3
 # A floor further below the mean power is no noise worth learning: it may be the talker's own hiss.
 _NEGLIGIBLE_FLOOR = 3e-3
 _PRIOR_FRAMES = 10
-# More for large arrays, whose learned entry would otherwise be sharp enough to win the talkers' bins.
+# More for large arrays, whose learned entry would otherwise be sharp enough to win the
+# talkers' bins.
 _NOISE_LOADING = 0.01
 # No one speaks within this many degrees of a position while their evidence stays below this.
 _NEARBY, _IDLE = 25, 0.035
@@ -136,11 +137,13 @@ class Evidence:
         return Components(matrices, offsets, components.density)
 
     def _above_background(self, evidence: Tensor, state: State) -> Tensor:
-        """Less each position's mean while no one speaks there: real noise is never quite diffuse."""
+        """Less each position's mean while no one speaks there: real noise is never all diffuse."""
         level = avg_pool1d(matmul(evidence, self._nearby).T, 13, 1, 6, count_include_pad=False).T
         is_idle = level < _IDLE
         sums = torch.stack([(evidence * is_idle).sum(0), is_idle.sum(0)])
-        sums = state["background"] = sums + state.get("background", 0) * (1 - len(evidence) / _MEMORY)
+        sums = state["background"] = sums + state.get("background", 0) * (
+            1 - len(evidence) / _MEMORY
+        )
         return evidence - sums[0] / (sums[1] + _PRIOR_FRAMES)
 
     def __call__(self, specgram: Tensor, state: State) -> Tensor:

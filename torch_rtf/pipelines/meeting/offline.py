@@ -94,7 +94,8 @@ class OfflineMeeting:
         )
         if bad := [each for each in given if not 0 <= each.start <= min(each.end, duration)]:
             raise ValueError(
-                f"{bad[0].speaker}'s segment from {bad[0].start:g} to {bad[0].end:g} s does not lie "
+                f"{bad[0].speaker}'s segment from {bad[0].start:g} to {bad[0].end:g} s does not "
+                "lie "
                 f"within the recording's {duration:g} s."
             )
         self.segments = [each._replace(end=min(each.end, duration)) for each in given]
@@ -104,7 +105,8 @@ class OfflineMeeting:
         self._active = np.zeros((self._grid.frames, len(names)), bool)
         for start, end, name in self.segments:
             self._active[plan.frame(start) : plan.frame(end), names.index(name)] = True
-        # Each sits where the evidence points while they speak, and most of all while they are alone.
+        # Each sits where the evidence points while they speak, and most of all while they are
+        # alone.
         weights = (
             self._active / np.maximum(self._active.sum(1, keepdims=True), 1).astype(np.float32) ** 4
         )

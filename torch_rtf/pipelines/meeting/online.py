@@ -1,5 +1,7 @@
 """A meeting as it happens. Audio is handled in fixed blocks, so chunks of any size agree."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -63,7 +65,7 @@ class OnlineMeeting:
         plan, unit = self._plan, float(state["unit"])
         if not unit and (peak := float(samples.abs().max())):
             # A power of two from the first sound keeps squares in range at any gain.
-            unit = 2 ** np.round(np.log2(peak))
+            unit = 2.0 ** round(math.log2(peak))
             state["unit"] = torch.tensor(unit, dtype=torch.float32, device="cpu")
         block = kernels.analyse(samples / (unit or 1), plan.n_fft, plan.hop)
         tracker = Tracker(*(state[name].numpy(force=True) for name in Tracker._fields))

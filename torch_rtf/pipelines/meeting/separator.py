@@ -58,7 +58,7 @@ class MeetingSeparator(nn.Module):
         sample_rate: Of the recordings, in Hz. The default is the dictionary's.
         seats: Azimuths in degrees, or indices of positions if the dictionary has no azimuths. By
             default the seats are discovered.
-        reference_channel: The microphone whose speech is estimated; by default the first that works.
+        reference_channel: The microphone whose speech is estimated, or the first that works.
         chain: ``"paper"`` separates by the dictionary's own masks, GEVD and MVDR.
     """
 
@@ -112,7 +112,8 @@ class MeetingSeparator(nn.Module):
         check_tensor("waveform", waveform, ("channel", "sample"))
         if waveform.ndim > 2:
             raise ValueError(
-                f"waveform is {tuple(waveform.shape)}, but it must be one (channel, sample) recording: "
+                f"waveform is {tuple(waveform.shape)}, but it must be one (channel, "
+                "sample) recording: "
                 "meetings differ in their number of speakers. Loop over the batch."
             )
         self.dictionary.check_signal("waveform", len(waveform), waveform.device)

@@ -1,0 +1,98 @@
+import io
+import json
+import sys
+from pathlib import Path
+
+import pytest
+import soundfile
+import torch
+
+from tests.pipelines.meeting_scene import RATE, meeting
+from tests.signals import error
+from torch_rtf import SpatialDictionary
+from torch_rtf.io.reading import read_audio
+from torch_rtf.io.rttm import read_rttm
+from torch_rtf.io.writing import write_audio
+
+
+@pytest.fixture
+def pcm(tmp_path):
+    samples = (meeting()[0].mixture[:, : 8 * RATE].T * 32767).short().contiguous().numpy()
+    soundfile.write(tmp_path / "our talk.wav", samples, RATE)
+    return samples.tobytes()
+
+
+def test_a_file_and_a_pipe_agree(torch_rtf, pcm, monkeypatch):
+    assert torch_rtf(
+        "meeting", "our talk.wav", "--array", "LibriCSS", "-o", "a", "mode=online"
+    ) == (0, "")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(pcm))))
+    assert (
+        torch_rtf(
+            "meeting", "-", "--array", "libricss", "-o", "b", "sample_rate=16000", "channels_in=7"
+        )[0]
+        == 0
+    )
+    segments, speakers = (
+        read_rttm(Path("a/our talk.rttm")),
+        json.loads(Path("a/our talk.json").read_text())["speakers"],
+    )
+    assert segments == read_rttm(Path("b/stdin.rttm")) and {
+        each.speaker for each in segments
+    } == set(speakers)
+    assert all(len(line.split()) == 10 for line in Path("a/our talk.rttm").read_text().splitlines())
+    for name in speakers:
+        (track, _), (piped, _) = (
+            read_audio(Path(f"{stem}.{name}.wav")) for stem in ("a/our talk", "b/stdin")
+        )
+        assert track.shape == (1, 8 * RATE) and error(piped, track) < 1e-3
+    assert (
+        Path("a/our talk.png").exists() and Path("b/stdin.speaker1.wav").read_bytes()[:4] == b"RIFF"
+    )
+
+
+def test_a_users_rttm_cannot_steer_an_output_away(torch_rtf, pcm):
+    lines = [
+        ";; a comment",
+        "SPKR-INFO our_talk 1 <NA> <NA> <NA> unknown a <NA>",
+        "SPEAKER\tour talk\t1\t0,5\t3\t<NA>\t<NA>\t../../up\t<NA>",
+        "SPEAKER another 1 0 99 <NA> <NA> b <NA> <NA>",
+    ]
+    Path("own.rttm").write_text("\r\n".join(lines), "utf-8-sig")
+    assert (
+        torch_rtf(
+            "meeting", "our talk.wav", "--array", "libricss", "--rttm", "own.rttm", "-o", "a/b"
+        )[0]
+        == 0
+    )
+    assert read_rttm(Path("a/b/our talk.rttm")) == [(0.5, 3.5, "______up")]
+    assert sorted(map(str, Path().rglob("*.wav"))) == ["a/b/our talk.______up.wav", "our talk.wav"]
+
+
+def test_a_geometry_that_does_not_fit(torch_rtf, pcm):
+    status, message = torch_rtf("meeting", "our talk.wav", "--array", "respeaker", "-o", "a")
+    assert status == 1 and "7 channels but the array has 4. Pick them with channels=" in message
+    Path("mics.csv").write_text("x,y\n0,0\n42,0\n0,42\n")
+    assert (
+        "mics.csv: The array would be"
+        in torch_rtf("meeting", "our talk.wav", "--array", "mics.csv", "-o", "a")[1]
+    )
+    assert not Path("a").exists()
+
+
+def test_a_dictionary_from_recordings_of_each_seat(torch_rtf, pcm):
+    heard, reference, _ = meeting()
+    for seat, own in enumerate(heard.dry[:3]):
+        is_alone = (own != 0) & ((heard.dry != 0).sum(0) == 1)
+        write_audio(Path(f"seats/{seat}.wav"), heard.mixture[:, is_alone], RATE)
+    assert torch_rtf("fit-dictionary", "seats", "-o", "d.safetensors") == (0, "")
+    assert torch.all(SpatialDictionary.load("d.safetensors").separation + 99 * torch.eye(3) > 25)
+    assert (
+        torch_rtf(
+            "meeting", "our talk.wav", "--dictionary", "d.safetensors", "-o", "a", "plot=false"
+        )[0]
+        == 0
+    )
+    speakers = json.loads(Path("a/our talk.json").read_text())["speakers"]
+    assert len(speakers) == len({name for start, _, name in reference if start < 7})
+    assert all(each["azimuth"] is None for each in speakers.values())
