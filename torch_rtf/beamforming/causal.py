@@ -11,7 +11,7 @@ from torch_rtf import kernels
 from torch_rtf.beamforming.batching import conform
 from torch_rtf.beamforming.mask_beamformer import MaskBeamformer
 from torch_rtf.checks import batch_shape, check_integer, check_number
-from torch_rtf.kernels.precision import matmul
+from torch_rtf.kernels.precision import matmul, real_dtype
 
 
 class CausalMaskBeamformer(nn.Module):
@@ -66,7 +66,7 @@ class CausalMaskBeamformer(nn.Module):
 
         signal = in_blocks(specgram, specgram.dtype)
         sums, totals = kernels.outer_sums(
-            signal, [in_blocks(m, specgram.dtype.to_real()) for m in (mask_s, mask_n)]
+            signal, [in_blocks(m, real_dtype(specgram)) for m in (mask_s, mask_n)]
         )
         parts = [*map(torch.view_as_real, sums), *totals]
         blocks = torch.cat([each.flatten(2) for each in parts], 2)

@@ -7,6 +7,7 @@ from torch_rtf import kernels
 from torch_rtf.beamforming.batching import conform, signal_and_lengths
 from torch_rtf.checks import batch_shape
 from torch_rtf.kernels.loading import negligible_weight, scale
+from torch_rtf.kernels.precision import real_dtype
 
 
 def weighted_mean(sums: Tensor, total: Tensor) -> Tensor:
@@ -28,10 +29,10 @@ def psd(specgram: Tensor, mask: Tensor | None = None, *, lengths: Tensor | None 
     """
     batch = batch_shape(specgram=specgram, mask=mask, lengths=lengths, optional=("mask", "lengths"))
     if mask is None:
-        one = specgram.new_ones((), dtype=specgram.dtype.to_real())
+        one = specgram.new_ones((), dtype=real_dtype(specgram))
         mask = one.expand(*batch, *specgram.shape[-2:])
     signal, lengths = signal_and_lengths(batch, specgram, lengths)
-    weights = conform(mask, batch, signal.dtype.to_real())
+    weights = conform(mask, batch, real_dtype(signal))
     (sums,), (total,) = kernels.outer_sums(signal, [weights], lengths)
     return weighted_mean(sums, total)
 

@@ -27,6 +27,7 @@ from torch_rtf.beamforming.wpe import channel_power
 from torch_rtf.checks import batch_shape, check_choice, check_integer, check_number, check_reference
 from torch_rtf.kernels.definitions import zero_padding
 from torch_rtf.kernels.loading import DEFAULT_LOADING, is_negligible, trace
+from torch_rtf.kernels.precision import real_dtype
 
 _STEERED = ("mvdr", "lcmv", "wpd")
 BEAMFORMERS = (*_STEERED, "souden", "gev", "wiener")
@@ -107,7 +108,7 @@ class MaskBeamformer(nn.Module):
             optional=("lengths", "reference_vector"),
         )
         signal, lengths = signal_and_lengths(batch, specgram, lengths)
-        real = signal.dtype.to_real()
+        real = real_dtype(signal)
         masks = [conform(mask_s, batch, real), conform(mask_n, batch, real)]
         sums, totals = kernels.outer_sums(signal, masks, lengths)
         steer: Callable[[Tensor, Tensor], Tensor] | None = None

@@ -23,9 +23,13 @@ class Request(argparse.Namespace):
         return [*self.inputs, *named, Path(getattr(self, "array", None) or ".")]
 
 
+def config_package(command: str) -> str:
+    return "torch_rtf_conf.evaluate" if command == "evaluate" else "torch_rtf_conf"
+
+
 def _options(config: str) -> str:
     """A config's own text, after that of the plain configs which it includes."""
-    text = files("torch_rtf_conf").joinpath(f"{config}.yaml").read_text("utf-8")
+    text = files(config_package(config)).joinpath(f"{config}.yaml").read_text("utf-8")
     if included := re.match(r"defaults: \[(.*), _self_\]\n", text):
         return "".join(map(_options, included[1].split(", "))) + text[included.end() :]
     # In a longer list, the entries with a comment are the config groups.

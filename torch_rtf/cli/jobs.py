@@ -14,11 +14,9 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from torch_rtf.cli.arguments import Request
+from torch_rtf.cli.arguments import Request, config_package
 
 Options = dict[str, Any]
-
-_CONFIGS = "torch_rtf_conf"
 
 
 def _run(request: Request, config: DictConfig) -> int:
@@ -55,7 +53,7 @@ def _sweep(request: Request) -> int:
         patch.object(sys, "argv", ["torch-rtf", "-m", *settings, *request.overrides]),
         patch.dict("os.environ", HYDRA_FULL_ERROR="1"),
     ):
-        hydra.main(f"pkg://{_CONFIGS}", request.command, "1.3")(job)()
+        hydra.main(f"pkg://{config_package(request.command)}", request.command, "1.3")(job)()
     return 0
 
 
@@ -68,7 +66,7 @@ def run_jobs(request: Request) -> int:
     try:
         if request.multirun:
             return _sweep(request)
-        with hydra.initialize_config_module(_CONFIGS, version_base="1.3"):
+        with hydra.initialize_config_module(config_package(request.command), version_base="1.3"):
             config = hydra.compose(request.command, request.overrides)
         return _run(request, config)
     except (HydraException, OmegaConfBaseException) as error:

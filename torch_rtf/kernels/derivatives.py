@@ -7,8 +7,8 @@ from torch.autograd import forward_ad
 
 
 def is_transformed(*arguments: Any) -> bool:
-    """Whether autograd, ``torch.func`` or the compiler is following any of these values."""
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+    """Whether autograd or ``torch.func`` is following any of these values."""
+    if torch._C._are_functorch_transforms_active():
         return True
     # Forward mode has no public switch to ask; its level is -1 outside a dual context.
     return forward_ad._current_level >= 0 or (

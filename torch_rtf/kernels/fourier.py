@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torch_rtf.kernels.precision import real_dtype
+
 
 def hann(n_fft: int, like: Tensor) -> Tensor:
-    return torch.hann_window(n_fft, dtype=like.dtype.to_real(), device=like.device)
+    return torch.hann_window(n_fft, dtype=real_dtype(like), device=like.device)
 
 
 def overlap_add(frames: Tensor, hop: int) -> Tensor:

@@ -5,6 +5,13 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
+_REAL = {torch.complex64: torch.float32, torch.complex128: torch.float64}
+
+
+def real_dtype(like: Tensor) -> torch.dtype:
+    """``dtype.to_real``, which the compiler cannot trace."""
+    return _REAL.get(like.dtype, like.dtype)
+
 
 def no_autocast(like: Tensor) -> AbstractContextManager[object]:
     kind = like.device.type

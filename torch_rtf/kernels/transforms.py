@@ -1,5 +1,6 @@
 """The short-time transforms: their ops, or their definitions where autograd has to follow."""
 
+import torch
 from torch import Tensor
 
 from torch_rtf.kernels import fourier, ops
@@ -7,7 +8,7 @@ from torch_rtf.kernels.derivatives import is_transformed
 
 
 def _runs_in_blocks(signal: Tensor) -> bool:
-    return signal.is_cpu and not is_transformed(signal)
+    return signal.is_cpu and not torch.compiler.is_compiling() and not is_transformed(signal)
 
 
 def analyse(waveform: Tensor, n_fft: int, hop: int, margin: int = 0) -> Tensor:

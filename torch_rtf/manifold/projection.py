@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_rtf.kernels.loading import scale
+from torch_rtf.kernels.precision import real_dtype
 from torch_rtf.manifold.graph import LANDMARKS, spread_sample
 from torch_rtf.manifold.nystrom import NystromExtension
 
@@ -93,7 +94,7 @@ class GraphProjection(nn.Module):
     def features(self, rtf: Tensor) -> Tensor:
         """``(graph, query, feature)``"""
         rows = _by_microphone(rtf.reshape(-1, *rtf.shape[-2:]), self.reference)
-        features = _features(rows, self.typical.to(rtf.dtype.to_real()), self.taps)
+        features = _features(rows, self.typical.to(real_dtype(rtf)), self.taps)
         return _by_graph(features, len(self.extension.keys))
 
     def embed(self, rtf: Tensor) -> Tensor:

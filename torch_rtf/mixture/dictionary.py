@@ -17,7 +17,7 @@ from torch_rtf.checks import (
     check_number,
     check_sample_rate,
 )
-from torch_rtf.kernels.precision import matmul
+from torch_rtf.kernels.precision import matmul, real_dtype
 from torch_rtf.mixture import densities, entries
 from torch_rtf.mixture.densities import DENSITIES, Components
 
@@ -273,8 +273,8 @@ class SpatialDictionary(nn.Module):
         closeness = (self.angles[:, :1] - self.angles.new_tensor(options)).deg2rad().cos()
         return int(closeness.amax(1).argmax())
 
-    def complex_roots(self, dtype: torch.dtype) -> Tensor:
-        return torch.view_as_complex(self.roots.to(dtype.to_real()))
+    def complex_roots(self, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.view_as_complex(self.roots.to(dtype))
 
     def components_of(self, roots: Tensor) -> Components:
         """For any part of :meth:`complex_roots`: some entries, bins or microphones."""
@@ -290,7 +290,7 @@ class SpatialDictionary(nn.Module):
                 f"but the dictionary has {self.roots.shape[1]}. "
                 f"Use an STFT with n_fft={self.n_fft} at {self.sample_rate} Hz."
             )
-        return self.components_of(self.complex_roots(specgram.dtype))
+        return self.components_of(self.complex_roots(real_dtype(specgram)))
 
     def forward(self, specgram: Tensor) -> Tensor:
         """``(..., channel, freq, time)`` to log densities ``(..., entry, freq, time)``.

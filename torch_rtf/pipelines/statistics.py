@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_rtf import kernels
 from torch_rtf.beamforming.covariance import weighted_mean
 from torch_rtf.kernels.loading import trace
+from torch_rtf.kernels.precision import real_dtype
 from torch_rtf.pipelines.noise import find_noise
 from torch_rtf.pipelines.sections import HOPS_PER_FRAME, Grid, Section
 
@@ -28,7 +29,7 @@ def _sums(parts: Iterable[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
     """Σ w x xᴴ and Σ w over pairs of a specgram and its mask."""
     running: list[Tensor] = []
     for specgram, mask in parts:
-        mask = mask.to(specgram.device, specgram.dtype.to_real()).expand_as(specgram[:, 0])
+        mask = mask.to(specgram.device, real_dtype(specgram)).expand_as(specgram[:, 0])
         (sums,), (total,) = kernels.outer_sums(specgram, [mask])
         running = [running[0] + sums, running[1] + total] if running else [sums, total]
     return running[0], running[1]

@@ -76,7 +76,7 @@ class Evidence:
     def _components(self, live: list[int]) -> tuple[Components, Tensor]:
         """The dictionary for the live microphones, with a spare entry in front, and its noise."""
         if self._prepared is None or self._prepared[0] != live:
-            roots = self._dictionary.complex_roots(torch.complex64).detach()[:, self._band, live]
+            roots = self._dictionary.complex_roots().detach()[:, self._band, live]
             parts = self._dictionary.components_of(torch.cat([roots[:1], roots]))
             self._prepared = live, parts, kernels.hermitian_inverse(parts.matrices[0])
         return self._prepared[1:]

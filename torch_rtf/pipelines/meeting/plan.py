@@ -58,7 +58,7 @@ class Plan:
     def covariances(self, seats: list[int]) -> Tensor:
         """``(1 + seat, freq, channel, channel)``: the dictionary's noise and seats as cACGs."""
         entries = [0, *(seat + 1 for seat in seats)]
-        roots = self.dictionary.complex_roots(torch.complex64).detach()[entries, : self.bins]
+        roots = self.dictionary.complex_roots().detach()[entries, : self.bins]
         identity = torch.eye(roots.shape[2], dtype=roots.dtype, device=roots.device)
         if self.dictionary.density == "watson":
             known = identity + roots.unsqueeze(-1) * roots.conj().unsqueeze(-2) / len(identity)

@@ -143,7 +143,7 @@ class PaperChain:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        roots = plan.dictionary.complex_roots(torch.complex64).detach()
+        roots = plan.dictionary.complex_roots().detach()
         self._components = plan.dictionary.components_of(roots[:, : plan.bins])
 
     def __call__(
