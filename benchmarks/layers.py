@@ -42,8 +42,11 @@ def recording(clips: int, channels: int, duration: float, device: torch.device) 
     return [each.contiguous().to(device) for each in (image + noise, mask, 1 - mask)]
 
 
-def _contenders() -> dict[str, peers.Beamformer]:
-    return {"ours": MaskBeamformer()} | peers.installed()
+def _contenders(mask: Tensor, channels: int) -> dict[str, peers.Beamformer]:
+    """torchaudio makes a matrix for every bin of every frame, so it is left out past 0.6 GB."""
+    found = {"ours": MaskBeamformer()} | peers.installed()
+    fits = mask.is_cuda or 8 * mask.numel() * channels**2 < 6e8
+    return {name: each for name, each in found.items() if fits or name != "torchaudio"}
 
 
 def _training_steps(specgram: Tensor, *masks: Tensor) -> dict[str, Job]:
@@ -55,7 +58,9 @@ def _training_steps(specgram: Tensor, *masks: Tensor) -> dict[str, Job]:
     def step(beamformer: peers.Beamformer) -> None:
         torch.autograd.grad(beamformer(specgram, *masks), masks, upstream)
 
-    return {name: partial(step, each) for name, each in _contenders().items()}
+    return {
+        name: partial(step, each) for name, each in _contenders(masks[0], specgram.shape[1]).items()
+    }
 
 
 def _largest_difference(jobs: dict[str, partial[Tensor]]) -> str:
@@ -81,7 +86,10 @@ def masks_to_output(device: torch.device) -> None:
         for (clips, duration), channels in product(SIZES[device.type], MICROPHONES):
             waveform, *masks = recording(clips, channels, duration, device)
             inputs = STFT(N_FFT, HOP)(waveform), *masks
-            jobs = {name: partial(each, *inputs) for name, each in _contenders().items()}
+            jobs = {
+                name: partial(each, *inputs)
+                for name, each in _contenders(masks[0], channels).items()
+            }
             worst = _largest_difference(jobs)
             timed = _columns(race(jobs), forward) + _columns(race(_training_steps(*inputs)), both)
             yield [f"{clips} × {duration} s", channels, *timed, worst]
@@ -112,7 +120,7 @@ def waveform_to_waveform(device: torch.device) -> None:
             inputs = recording(clips, channels, duration, device)
             jobs = {
                 name: partial(ours if name == "ours" else _through_torch_stft, each, *inputs)
-                for name, each in _contenders().items()
+                for name, each in _contenders(inputs[1], channels).items()
             }
             worst = _largest_difference(jobs)
             yield [f"{clips} × {duration} s", channels, *_columns(race(jobs), ratios), worst]
@@ -174,4 +182,4 @@ def training_memory(device: torch.device) -> None:
         return [channels, *(f"{peak_bytes(step, device) / specgram.nbytes:.2f}" for step in steps)]
 
     title = "Peak extra memory of a training step, in STFTs (8 × 4 s)"
-    print_table(title, ["mics", *_contenders()], map(row, MICROPHONES))
+    print_table(title, ["mics", "ours", *peers.installed()], map(row, MICROPHONES[:3]))

@@ -10,7 +10,7 @@ from torch import Tensor
 Job = Callable[[], object]
 
 _SECONDS_PER_TURN = 0.1
-_ROUNDS = 5
+_ROUNDS = 4
 # A contender this much slower than the runner-up cannot be the fastest peer, and is timed once.
 _HOPELESS = 2.0
 
@@ -29,10 +29,10 @@ def race(jobs: Mapping[str, Job]) -> dict[str, float]:
     """Median seconds. Contenders take turns, so that a drift in the machine reaches them all."""
     first = {name: seconds(job) for name, job in jobs.items()}
     times = {
-        n: [seconds(job) if first[n] < 1 or n == "ours" else first[n]] for n, job in jobs.items()
+        n: [seconds(job) if first[n] < 0.3 or n == "ours" else first[n]] for n, job in jobs.items()
     }
     runner_up = sorted(each[0] for each in times.values())[:2][-1]
-    for _ in range(_ROUNDS if runner_up < 1 else 2):
+    for _ in range(_ROUNDS if runner_up < 0.3 else 1):
         for name, job in jobs.items():
             if name == "ours" or times[name][0] < max(_HOPELESS * runner_up, _SECONDS_PER_TURN):
                 end = time.perf_counter() + _SECONDS_PER_TURN

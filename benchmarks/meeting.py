@@ -1,5 +1,6 @@
 """The meeting separator on rooms and speakers that it was not tuned on, and beside its peers."""
 
+import sys
 from collections import defaultdict
 from functools import partial
 
@@ -127,6 +128,7 @@ def transcription(device: torch.device) -> None:
             totals[name] += scores.word_errors(
                 scene.turns, scene.names, each, RATE, "openai/whisper-base", device
             )
+        print(f"Errors and words so far: {dict(totals)}", file=sys.stderr, flush=True)
     rates = {name: errors / words for name, (errors, words) in totals.items()}
     rows = (
         [n, totals[n][1], f"{r:.1%}", f"{1 - r / rates['distant microphone']:.0%}"]

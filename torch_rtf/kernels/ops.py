@@ -17,7 +17,8 @@ Shape = tuple[int, ...]
 
 def has_freq_innermost(frames: Tensor) -> bool:
     """Whether ``(..., freq, time)`` lies in memory as ``torch.stft`` leaves it."""
-    return frames.stride(-2) < frames.stride(-1)
+    # The branch makes a symbolic comparison a plain bool under torch.compile.
+    return True if frames.stride(-2) < frames.stride(-1) else False  # noqa: SIM210
 
 
 def _new(like: Tensor, shape: Shape, dtype: torch.dtype | None = None) -> Tensor:

@@ -10,7 +10,7 @@ from torch_rtf.kernels.cpu.blocks import (
     next_band,
     widest_band,
 )
-from torch_rtf.kernels.cpu.lanes import conj, squared_magnitude
+from torch_rtf.kernels.cpu.lanes import conj, real, squared_magnitude
 from torch_rtf.kernels.cpu.launch import Loop, helper, inlined
 from torch_rtf.kernels.cpu.memory import scratch, write, zero
 
@@ -36,6 +36,22 @@ def _add_row(x: Any, row: int, w: Any, mask: int, triangle: Any) -> None:
     triangle[entry + row, mask + 1] += second_power
 
 
+@inlined
+def _add_row_alone(x: Any, row: int, w: Any, mask: int, triangle: Any) -> None:
+    """For an odd mask out, weighting the row first halves the work."""
+    entry = row * (row + 1) // 2
+    v0, v1 = x[row, 0] * w[mask, 0], x[row, 1] * w[mask, 1]
+    v2, v3 = x[row, 2] * w[mask, 2], x[row, 3] * w[mask, 3]
+    v4, v5 = x[row, 4] * w[mask, 4], x[row, 5] * w[mask, 5]
+    v6, v7 = x[row, 6] * w[mask, 6], x[row, 7] * w[mask, 7]
+    weighted = v0, v1, v2, v3, v4, v5, v6, v7
+    for column in range(row + 1):
+        total = zero(x)
+        for frame in range(FRAMES):
+            total += weighted[frame] * conj(x[column, frame])
+        triangle[entry + column, mask] += total if column < row else real(total) + zero(x)
+
+
 @helper
 def _flush(triangle: Any, mask: int, matrices: Any, item: int, speaker: int, freq: int) -> None:
     entry = 0
@@ -53,10 +69,10 @@ def outer_sums(
 ) -> None:
     channels, speakers = signal.shape[1], weights[0].shape[1]
     masks = len(weights) * speakers
-    even_masks, entries = masks + masks % 2, channels * (channels + 1) // 2
-    widest = widest_band(signal, even_masks * entries)
-    x, w = scratch(signal, (channels, FRAMES)), scratch(weights[0], (even_masks, FRAMES))
-    triangles = scratch(signal, (widest, entries, even_masks))
+    entries = channels * (channels + 1) // 2
+    widest = widest_band(signal, masks * entries)
+    x, w = scratch(signal, (channels, FRAMES)), scratch(weights[0], (masks, FRAMES))
+    triangles = scratch(signal, (widest, entries, masks))
     weight_sums = scratch(w, (widest, masks))
     while start < stop:
         item, first, groups = next_band(signal, start, stop, widest)
@@ -73,8 +89,10 @@ def outer_sums(
                     weight_sums[group, mask] += total
                 for row in range(channels):
                     load_row(x, row, signal, row, place)
-                    for mask in range(0, masks, 2):
+                    for mask in range(0, masks - 1, 2):
                         _add_row(x, row, w, mask, triangles[group])
+                    if masks % 2:
+                        _add_row_alone(x, row, w, masks - 1, triangles[group])
         for group in range(groups):
             freq = first_bin(signal, first + group)
             for mask in range(masks):
