@@ -94,6 +94,11 @@ def test_a_stream_is_causal_resumes_exactly_and_trains(backend, name):
     assert error(torch.cat(parts, -1), layer(*inputs)[0]) < 1e-3
 
 
+def test_wpe_in_bands_equals_each_bin_alone():
+    specgram = complex_noise(3, 97, 2000)
+    assert error(WPE(2)(specgram)[:, 60:], WPE(2)(specgram[:, 60:])) < 1e-5
+
+
 def test_wpe_removes_a_known_echo_and_ignores_padding(backend):
     dry = complex_noise(2, 2, 3, 2000) * torch.rand(2, 1, 3, 2000) ** 2
     wet = dry.clone()

@@ -14,6 +14,8 @@ from torch_rtf.kernels.loading import load_diagonal, scale, unit_gain
 LEAST_LOADING = 500
 # Relative to a bin's mean power, so that near-silent frames cannot take over.
 _POWER_FLOOR = 1e-5
+# On the CPU, bins go through in bands that stay in cache.
+_BAND_VALUES = 1 << 19
 
 
 def channel_power(specgram: Tensor) -> Tensor:
@@ -78,16 +80,24 @@ def wpe(
     batch = batch_shape(specgram=specgram, lengths=lengths)
     if lengths is not None:
         lengths = conform(lengths.to(specgram.device), batch, torch.int64)
-    estimate = specgram = zero_padding(conform(specgram, batch, specgram.dtype), lengths)
-    past = past_frames(
-        specgram, check_integer("taps", taps, 1, 100), check_integer("delay", delay, 1, 100)
-    )
-    for _ in range(check_integer("iterations", iterations, 1)):
-        sums = correlations(past, specgram, inverse_of(channel_power(estimate), lengths), lengths)
-        estimate = specgram - kernels.beamform(
-            past, prediction_filter(*sums, loading), lengths, layout_of=specgram
-        )
-    return estimate
+    specgram = zero_padding(conform(specgram, batch, specgram.dtype), lengths)
+    taps, delay = check_integer("taps", taps, 1, 100), check_integer("delay", delay, 1, 100)
+    iterations = check_integer("iterations", iterations, 1)
+
+    def dereverberated(band: Tensor) -> Tensor:
+        estimate, past = band, past_frames(band, taps, delay)
+        for _ in range(iterations):
+            sums = correlations(past, band, inverse_of(channel_power(estimate), lengths), lengths)
+            filters = prediction_filter(*sums, loading)
+            estimate = band - kernels.beamform(past, filters, lengths, layout_of=band)
+        return estimate
+
+    if torch.compiler.is_compiling() or not specgram.is_cpu or specgram.numel() <= _BAND_VALUES:
+        return dereverberated(specgram)
+    bins = specgram.shape[-2]
+    width = 32 * max(1, _BAND_VALUES * bins // specgram.numel() // 32)
+    bands = specgram.tensor_split(list(range(width, bins - 1, width)), -2)
+    return torch.cat([dereverberated(each).mT for each in bands], -1).mT
 
 
 class WPE(nn.Module):

@@ -32,15 +32,21 @@ class Survey(NamedTuple):
 
 def _frame_levels(recording: Recording, frame: int) -> tuple[Tensor, Tensor]:
     """``(item, channel, frame)`` standard deviations, and the level."""
-    step, levels, sizes = frame * _FRAMES_PER_READ, [], []
+    first, step = recording.read(0, 1)[..., 0].detach(), frame * _FRAMES_PER_READ
+    # Allocated once: small results kept between large reads would fragment the heap by gigabytes.
+    levels, size = (
+        first.new_zeros(*first.shape, recording.samples // frame),
+        first.new_zeros(len(first)),
+    )
     for start in range(0, recording.samples, step):
         stretch = recording.read(start, min(start + step, recording.samples)).detach()
-        whole = stretch.shape[-1] // frame * frame
-        frames = stretch[..., :whole].unflatten(-1, (whole // frame, frame))
-        means = frames.mean(-1, keepdim=True)
-        levels.append(torch.linalg.vector_norm(frames - means, dim=-1) / frame**0.5)
-        sizes += [levels[-1], means[..., 0].abs(), stretch[..., whole:].abs()]
-    return torch.cat(levels, -1).double(), torch.cat(sizes, -1).amax((-2, -1))
+        count = stretch.shape[-1] // frame
+        frames = stretch[..., : count * frame].unflatten(-1, (count, frame))
+        means, own = frames.mean(-1, keepdim=True), levels[..., start // frame :][..., :count]
+        own.copy_(torch.linalg.vector_norm(frames - means, dim=-1) / frame**0.5)
+        sizes = torch.cat([own, means[..., 0].abs(), stretch[..., count * frame :].abs()], -1)
+        torch.maximum(size, sizes.amax((-2, -1)), out=size)
+    return levels.double(), size
 
 
 def survey(recording: Recording, sample_rate: int) -> Survey:
