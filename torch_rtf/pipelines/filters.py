@@ -14,7 +14,7 @@ from torch_rtf.kernels.loading import DEFAULT_LOADING, scale
 from torch_rtf.manifold.rtf_manifold import RTFManifold
 
 # What the beam removes is put back as far as it is this many times stronger than its noise.
-_NOISE_MARGIN = 6
+_NOISE_MARGIN = 5
 _BINS_SMOOTHED = 17
 # In a bin without speech, GEVD finds the noise and MVDR would pass it. So a beam is turned down,
 # at most this far, where its speech is weaker than its noise.
