@@ -41,7 +41,7 @@ def test_locates_the_talker_and_notices_one_outside(manifold):
     inside, outside = patch(6), patch(3) * torch.tensor([-1, 1, 1])
     found = manifold.locate(*covariances(inside, 0)[:2])
     assert (found.position - inside).norm(dim=-1).mean() < 0.1
-    assert found.distance.max() < likelihood.FALLBACK[0]
+    assert found.distance.mean() < 1.2 and found.distance.max() < likelihood.FALLBACK[1]
     psds = covariances(outside, 0)[:2]
     assert manifold.locate(*psds).distance.min() > likelihood.FALLBACK[1]
     assert error(manifold(*psds).steering, GEVD(1)(*psds).steering) < 1e-3

@@ -28,5 +28,8 @@ class Primitive(torch.autograd.Function):
 def call(primitive: type[Primitive], *arguments: Any) -> Any:
     """``apply``, without its overhead where nothing needs it: it outweighs a small kernel."""
     if is_transformed(*arguments):
+        if torch.compiler.is_compiling():
+            # The compiler refuses one tensor in two places, such as equal masks.
+            arguments = tuple(a.view_as(a) if isinstance(a, torch.Tensor) else a for a in arguments)
         return primitive.apply(*arguments)
     return primitive.forward(*arguments)
