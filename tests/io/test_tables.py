@@ -38,6 +38,8 @@ def test_every_spelling_gives_the_same_positions(tmp_path, name):
         ("x,y\n0,0\n0.1,\n", "row 3 has ''"),
         ("x,y\n0.1,\n0,0\n", "row 2 lacks"),
         ("x,y\n0,0\n0.1,nan\n", "row 3 has 'nan'"),
+        ("x,y,z\n#DIV/0!,0,0\n0.1,0,0\n", "row 2 has '#DIV/0!'"),
+        ("x,y\n0,0\n#N/A,0.1\n", "row 3 has '#N/A'"),
         ("x,y\n0,1,0,2\n0,3,0,4\n", "more cells"),
         ("1,0.1,0\n2,0,0.1\n3,0.1,0.1\n", "unclear which columns"),
         ("azimuth,radius\n0,0.1\n90,0.1\n", "unclear which columns"),

@@ -16,6 +16,8 @@ Row = tuple[int, list[str]]  #: a line number and its cells
 _MOST_BYTES = 32 << 20
 _DELIMITERS = "\t;|, "
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+# A spreadsheet's errors, such as #DIV/0!, are cells and not comments.
+_COMMENT = re.compile(r"(^|\s)#(\s.*|$)|^\s*#(?![A-Z/0]+[!?]|N/A|#+[,;\t]).*")
 _METRES = {
     r"m|met(er|re)s?": 1.0,
     r"cm|centimet(er|re)s?": 0.01,
@@ -69,9 +71,7 @@ def _delimited_rows(text: str) -> list[Row]:
     start = next((n for n, line in enumerate(lines) if re.search(r"\d", line.split("#")[0])), 0)
     # Before the numbers, a comment may be the header.
     lines = [
-        line.lstrip("#% ")
-        if n < start and not re.search(r"\d", line)
-        else re.sub(r"(^|\s)#(\s.*|$)|^\s*#.*", "", line)
+        line.lstrip("#% ") if n < start and not re.search(r"\d", line) else _COMMENT.sub("", line)
         for n, line in enumerate(lines)
     ]
     return _split(lines, max(_DELIMITERS, key=merit))
