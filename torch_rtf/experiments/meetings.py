@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
+from scipy.signal import butter, sosfiltfilt
 from torch import Tensor
 from torch.nn.functional import max_pool1d
 
@@ -16,6 +17,8 @@ _FRAME_SECONDS = 0.01
 # Speech is what lies within this many dB of an utterance's loudest frames and above its hiss,
 # with the pauses that are shorter than this.
 _SPEECH_RANGE_DB, _PAUSE_FRAMES = 30, 31
+# Home recordings rumble below this all through their pauses.
+_RUMBLE_HZ = 120
 _EARLY_SECONDS = 0.05
 _LEAST_SEAT_GAP = 35
 
@@ -29,9 +32,10 @@ class Turn(NamedTuple):
 
 def _is_speech(speech: Tensor, sample_rate: int) -> tuple[Tensor, int]:
     frame = int(_FRAME_SECONDS * sample_rate)
-    power = speech.diff().unfold(0, frame, frame).square().mean(-1) + speech[1:].unfold(
-        0, frame, frame
-    ).var(-1)
+    high_pass = butter(6, _RUMBLE_HZ, "highpass", fs=sample_rate, output="sos")
+    voice = speech.new_tensor(sosfiltfilt(high_pass, speech.numpy()).copy())
+    # The differences lift the fricatives, which are weak but are speech.
+    power = (voice[1:].square() + voice.diff().square()).unfold(0, frame, frame).mean(-1)
     hiss = min(4 * power.quantile(0.05), 0.1 * power.quantile(0.98))
     loud = (power > max(power.quantile(0.98) * 10 ** (-_SPEECH_RANGE_DB / 10), hiss)).float()
     padded = torch.nn.functional.pad(loud, (_PAUSE_FRAMES - 1, _PAUSE_FRAMES - 1))[None]

@@ -1,4 +1,4 @@
-"""From evidence for positions to seats and who speaks when. Arrays are ``(time, ...)`` in NumPy.
+"""Who speaks when, from evidence for positions. Arrays are ``(time, ...)`` in NumPy.
 
 Thresholds are shares of a frame's bins, and durations are in frames of 16 ms.
 """
@@ -6,127 +6,136 @@ Thresholds are shares of a frame's bins, and durations are in frames of 16 ms.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
+from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
-# Degrees: seats are at least this far apart, and each gathers the evidence this near to it.
-_SEAT_GAP, _SEAT_REACH = 25.0, 21.0
-_POOLING = 15.0
+from torch_rtf.mixture.seating import Seating, Seats
+
+
+class Cues(NamedTuple):
+    evidence: np.ndarray  #: ``(time, position)``
+    voicing: np.ndarray  #: ``(time, 1)``, from 0 to 1: how far the frame has a pitch
 
 
 class Rules(NamedTuple):
     smoothing: int
-    on: float
-    off: float
-    #: Of the strongest seat's score, which its echoes lend to the others.
-    leakage: float
-    #: A position's pooled evidence must lead at this level for so long to become a seat.
+    #: A position becomes a seat once its voice has led at this level for so many frames.
     birth: float
     birth_frames: int
+    #: A turn opens on a voice above ``on``, and lasts until all evidence is below ``off``.
+    on: float
+    off: float
     #: Online, how long a speaker stays on. Offline, the longest pause that is bridged.
-    hangover: int
+    pause: int
 
 
-ONLINE = Rules(11, 0.018, 0.005, 0.05, 0.033, 5, 16)
-OFFLINE = Rules(21, 0.021, 0.004, 0.05, 0.02, 25, 28)
-_LOOKAHEAD = 4
+ONLINE = Rules(9, 0.016, 6, 0.01, 0.003, 12)
+OFFLINE = Rules(21, 0.01, 15, 0.006, 0.005, 24)
+# A clatter is loud but brief, and has no pitch. So one frame can count only this much, and less
+# where it is not voiced.
+_MOST, _UNVOICED = 0.15, 0.3
+_SUSTAINED = 3
+# So soon after speaking, a seat resumes on any evidence above ``on``, voiced or not.
+_RESUMING = 36
 _VOTE_MEMORY = 250
+_HISTORY = ONLINE.smoothing + _SUSTAINED
 
 
-class Seating:
-    """Which positions belong together. ``separation`` is ``(position, position)`` in degrees."""
-
-    def __init__(self, separation: np.ndarray) -> None:
-        self.separation = separation
-        self._pooling = np.exp(-((separation / _POOLING) ** 2)).astype(np.float32)
-
-    def votes(self, smooth: np.ndarray, rules: Rules) -> np.ndarray:
-        """``(position,)``: in how many frames each position clearly leads."""
-        pooled = smooth @ self._pooling
-        leaders = pooled.argmax(1)[pooled.max(1) > rules.birth]
-        return np.bincount(leaders, minlength=len(self._pooling)).astype(np.float32)
-
-    def add_seats(self, seats: list[int], votes: np.ndarray, rules: Rules) -> list[int]:
-        seats = list(seats)
-        while True:
-            free = votes * (self.separation[seats] >= _SEAT_GAP).all(0)
-            support = (free @ self._pooling) * (free > 0)
-            if support.max() < rules.birth_frames:
-                return seats
-            seats.append(int(support.argmax()))
-
-    def zones(self, seats: list[int]) -> np.ndarray:
-        """``(position, seat)``: each position near a seat belongs to the nearest, or is shared."""
-        gaps = self.separation[:, seats]
-        is_near = (gaps <= _SEAT_REACH) & (gaps <= gaps.min(1, keepdims=True, initial=360) + 0.1)
-        return (is_near / np.maximum(is_near.sum(1, keepdims=True), 1)).astype(np.float32)
-
-    def peak(self, totals: np.ndarray) -> int:
-        return int((totals @ self._pooling).argmax())
-
-    def recentre(self, seats: list[int], totals: np.ndarray) -> list[int]:
-        """Moves each seat to the middle of the evidence in its zone."""
-        pooled = (self.zones(seats).T * totals) @ self._pooling
-        return [
-            int(row.argmax()) if row.max() > 0 else seat
-            for seat, row in zip(seats, pooled, strict=True)
-        ]
+def _moving_mean(values: np.ndarray, width: int) -> np.ndarray:
+    """Centred, but over the last ``width`` frames wherever it would reach past the end."""
+    running = np.zeros((len(values) + 1, values.shape[1]))
+    values.cumsum(0, np.float64, running[1:])
+    ends = np.minimum(np.arange(len(values)) + width // 2 + 1, len(values))
+    return (running[ends] - running[(ends - width).clip(0)]).astype(np.float32) / width
 
 
-def _latched(scores: np.ndarray, rules: Rules, was_on: np.ndarray) -> np.ndarray:
-    """Hysteresis: on from passing ``on`` until falling below ``off``."""
-    own = scores - rules.leakage * (scores.max(1, keepdims=True, initial=0) - scores)
-    steps = np.arange(1, len(scores) + 1, dtype=np.int32)[:, None]
-    last_on = np.maximum.accumulate(np.where(own > rules.on, steps, was_on - 1), 0)
-    return last_on >= np.maximum.accumulate(np.where(own < rules.off, steps, 0), 0)
+def _voice(values: np.ndarray, voicing: np.ndarray, rules: Rules) -> np.ndarray:
+    """The part of ``values`` that is sustained and voiced, smoothed."""
+    sustained = values.clip(max=_MOST)
+    for _ in range(_SUSTAINED - 1):
+        sustained[1:] = np.minimum(sustained[1:], sustained[:-1])
+    return _moving_mean(sustained * (_UNVOICED + (1 - _UNVOICED) * voicing), rules.smoothing)
 
 
-def smoothed(evidence: np.ndarray) -> np.ndarray:
-    return uniform_filter1d(evidence, OFFLINE.smoothing, 0, mode="constant")
+def _votes(voice: np.ndarray, rules: Rules) -> np.ndarray:
+    """``(position,)``: in how many frames each position clearly leads."""
+    leaders = voice.argmax(1)[voice.max(1) > rules.birth]
+    return np.bincount(leaders, minlength=voice.shape[1]).astype(np.float32)
 
 
-def offline_activity(scores: np.ndarray) -> np.ndarray:
-    """``(time, seat)`` from smoothed scores."""
-    off = np.zeros(scores.shape[1], np.int32)
-    active = _latched(scores, OFFLINE, off) | _latched(scores[::-1], OFFLINE, off)[::-1]
-    size = OFFLINE.hangover + 1
+def _levels(scores: np.ndarray, voicing: np.ndarray, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
+    """Each seat's voice, and all its evidence."""
+    return _voice(scores, voicing, rules), _moving_mean(scores.clip(max=_MOST), rules.smoothing)
+
+
+def _latched(opens: np.ndarray, closes: np.ndarray, was_on: np.ndarray | bool) -> np.ndarray:
+    """Hysteresis: on from each frame that opens until the next that closes."""
+    steps = np.arange(1, len(opens) + 1, dtype=np.int32)[:, None]
+    last_open = np.maximum.accumulate(np.where(opens, steps, np.int32(was_on) - 1), 0)
+    return last_open >= np.maximum.accumulate(np.where(closes, steps, 0), 0)
+
+
+def _discovered(cues: Cues, seating: Seating) -> Seats:
+    voice = _voice(seating.pooled(cues.evidence), cues.voicing, OFFLINE)
+    # Counted in stretches, or the stray votes of a long meeting would add up to a seat.
+    starts = range(0, len(voice), _VOTE_MEMORY)
+    votes = np.max([_votes(voice[s : s + 2 * _VOTE_MEMORY], OFFLINE) for s in starts], 0)
+    return seating.with_newcomers(seating.at([]), votes, OFFLINE.birth_frames)
+
+
+def diarize(cues: Cues, seating: Seating, given: list[int] | None) -> tuple[Seats, np.ndarray]:
+    """A whole meeting's seats, and their ``(time, seat)`` activity."""
+    seats = _discovered(cues, seating) if given is None else seating.at(given)
+    smooth = _moving_mean(cues.evidence, ONLINE.smoothing)
+    for _ in range(2):
+        seats = seating.having_heard(seats, smooth)
+        seats = seating.recentred(seats) if given is None else seats
+    voice, level = _levels(seating.scores(seats, cues.evidence), cues.voicing, OFFLINE)
+    opens, closes = voice > OFFLINE.on, level < OFFLINE.off
+    active = _latched(opens, closes, False) | _latched(opens[::-1], closes[::-1], False)[::-1]
+    size = OFFLINE.pause + 1
     padded = np.pad(active, ((size, size), (0, 0)))
-    return minimum_filter1d(maximum_filter1d(padded, size, 0), size, 0)[size:-size]
+    return seats, minimum_filter1d(maximum_filter1d(padded, size, 0), size, 0)[size:-size]
 
 
 class Tracker(NamedTuple):
     """The memory of online diarization."""
 
-    recent: np.ndarray  #: ``(smoothing, position)``, the latest evidence
+    evidence: np.ndarray  #: the latest cues
+    voicing: np.ndarray
     votes: np.ndarray  #: ``(position,)``
-    totals: np.ndarray  #: ``(position,)``, all the evidence so far
-    seats: np.ndarray  #: ``(seat,)`` positions
+    positions: np.ndarray  #: the seats
+    profiles: np.ndarray
     silence: np.ndarray  #: ``(seat,)``, frames since each was last on
 
     @classmethod
-    def start(cls, positions: int, seats: list[int]) -> "Tracker":
-        zeros = np.zeros((ONLINE.smoothing, positions), np.float32)
-        silence = np.full(len(seats), ONLINE.hangover + 1, np.int64)
-        return cls(zeros, zeros[0].copy(), zeros[0].copy(), np.array(seats, np.int64), silence)
+    def start(cls, seats: Seats) -> "Tracker":
+        count, positions = seats.profiles.shape
+        shapes = (_HISTORY, positions), (_HISTORY, 1), (positions,)
+        evidence, voicing, votes = (np.zeros(each, np.float32) for each in shapes)
+        return cls(evidence, voicing, votes, *seats, np.full(count, _RESUMING, np.int64))
 
-    def advance(
-        self, evidence: np.ndarray, seating: Seating, discovers: bool
-    ) -> tuple["Tracker", np.ndarray]:
+    @property
+    def seats(self) -> Seats:
+        return Seats(self.positions, self.profiles)
+
+    def advance(self, new: Cues, seating: Seating, discovers: bool) -> tuple["Tracker", np.ndarray]:
         """Decides a block of frames for good. Its last frames see less of their future."""
-        frames, joined = len(evidence), np.concatenate([self.recent, evidence])
-        ends = np.minimum(np.arange(frames) + _LOOKAHEAD, frames - 1) + ONLINE.smoothing
-        running = joined.cumsum(0)
-        smooth = (running[ends] - running[ends - ONLINE.smoothing]) / ONLINE.smoothing
-        votes = self.votes * np.float32(1 - frames / _VOTE_MEMORY) + seating.votes(smooth, ONLINE)
-        seats, totals = self.seats.tolist(), self.totals + evidence.sum(0)
+        evidence = np.concatenate([self.evidence, new.evidence])
+        voicing = np.concatenate([self.voicing, new.voicing])
+        frames, seats, votes = len(new.evidence), self.seats, self.votes
         if discovers:
-            seats = seating.add_seats(seating.recentre(seats, totals), votes, ONLINE)
-        silence = np.append(
-            self.silence, [ONLINE.hangover + 1] * (len(seats) - len(self.seats))
-        ).astype(np.int64)
-        is_on = _latched(smooth @ seating.zones(seats), ONLINE, (silence == 0).astype(np.int32))
+            voice = _voice(seating.pooled(evidence), voicing, ONLINE)[_HISTORY:]
+            votes = votes * np.float32(1 - frames / _VOTE_MEMORY) + _votes(voice, ONLINE)
+            seats = seating.with_newcomers(seats, votes, ONLINE.birth_frames)
+        seats = seating.having_heard(seats, _moving_mean(evidence, ONLINE.smoothing)[_HISTORY:])
+        seats = seating.recentred(seats) if discovers else seats
+
+        silence = np.full(len(seats.positions), _RESUMING, np.int64)
+        silence[: len(self.silence)] = self.silence
+        voice, level = _levels(seating.scores(seats, evidence), voicing, ONLINE)
+        opens = np.where(silence < _RESUMING, level, voice)[_HISTORY:] > ONLINE.on
+        is_on = _latched(opens, level[_HISTORY:] < ONLINE.off, silence == 0)
         steps = np.arange(1, frames + 1)[:, None]
         silences = steps - np.maximum.accumulate(np.where(is_on, steps, -silence), 0)
-        tracker = Tracker(
-            joined[-ONLINE.smoothing :], votes, totals, np.array(seats, np.int64), silences[-1]
-        )
-        return tracker, silences <= ONLINE.hangover
+        tracker = Tracker(evidence[-_HISTORY:], voicing[-_HISTORY:], votes, *seats, silences[-1])
+        return tracker, silences <= ONLINE.pause

@@ -13,9 +13,11 @@ from torch_rtf import kernels
 from torch_rtf.kernels.loading import scale
 from torch_rtf.kernels.precision import matmul
 from torch_rtf.mixture import densities
+from torch_rtf.mixture.activity import Cues
 from torch_rtf.mixture.densities import Components, Directions
 from torch_rtf.mixture.dictionary import SpatialDictionary
 from torch_rtf.mixture.em import frame_weights
+from torch_rtf.pipelines.meeting.voicing import Voicing
 
 State = dict[str, Tensor]
 
@@ -71,6 +73,8 @@ class Evidence:
         self._dictionary, self._nearby = dictionary, (dictionary.separation <= _NEARBY).float()
         low, high = (hz * dictionary.n_fft // dictionary.sample_rate for hz in _BAND_HZ)
         self._band = slice(low, min(high, bins - 1, dictionary.n_fft // 2))
+        indices = torch.arange(self._band.start, self._band.stop).to(self._nearby)
+        self._voicing = Voicing(indices * (dictionary.sample_rate / dictionary.n_fft))
         self._prepared: tuple[list[int], Components, Tensor] | None = None
 
     def _components(self, live: list[int]) -> tuple[Components, Tensor]:
@@ -95,8 +99,8 @@ class Evidence:
             band = scale(band.mT, (levels.mean() / levels).nan_to_num(1, 1).sqrt()).mT
         return band, squares.mean(0), live
 
-    def _bin_weights(self, power: Tensor, state: State) -> tuple[Tensor, Tensor]:
-        """``(time, freq)``: how much each bin says about talkers, and about the noise."""
+    def _bin_weights(self, power: Tensor, state: State) -> tuple[Tensor, Tensor, Tensor]:
+        """``(time, freq)``: how much each bin says about talkers and noise; and the floor."""
         frames = len(power)
         # Digital silence says nothing about the floor: what follows it starts afresh.
         past = state.get("past_power", torch.zeros_like(power[:1]).expand(_HISTORY, -1))
@@ -114,7 +118,7 @@ class Evidence:
         )
         matters = _half_at(floor.mean(), _NEGLIGIBLE_FLOOR * loudness)
         speech = _half_at(power, _OVER_FLOOR * floor) * _half_at(power, _OVER_PAST * recent)
-        return speech, (1 - _half_at(smooth, _QUIET * floor)) * matters
+        return speech, (1 - _half_at(smooth, _QUIET * floor)) * matters, floor
 
     def _learn_noise(
         self, z: Directions, quiet: Tensor, live: list[int], state: State
@@ -146,10 +150,12 @@ class Evidence:
         )
         return evidence - sums[0] / (sums[1] + _PRIOR_FRAMES)
 
-    def __call__(self, specgram: Tensor, state: State) -> Tensor:
-        """``(channel, freq, time)`` to ``(time, position)``, each a share of the frame's bins."""
+    def __call__(self, specgram: Tensor, state: State) -> Cues:
+        """From ``(channel, freq, time)``. Evidence is a share of the frame's bins."""
         band, power, live = self._equalised(specgram[:, self._band], state)
-        speech, quiet = self._bin_weights(power, state)
+        speech, quiet, floor = self._bin_weights(power, state)
         z = densities.directions_of(band)
         weights = frame_weights(z, self._learn_noise(z, quiet, live, state), _EM_STEPS, speech.T)
-        return self._above_background(weights[:, 2:] * speech.mean(1, keepdim=True), state)
+        evidence = self._above_background(weights[:, 2:] * speech.mean(1, keepdim=True), state)
+        voicing = self._voicing(power / (_QUIET * floor))
+        return Cues(evidence.numpy(force=True), voicing.numpy(force=True))

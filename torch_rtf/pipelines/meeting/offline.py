@@ -7,7 +7,8 @@ import torch
 from scipy.ndimage import maximum_filter1d
 from torch import Tensor
 
-from torch_rtf.mixture import activity
+from torch_rtf.mixture.activity import Cues, diarize
+from torch_rtf.mixture.seating import Seats
 from torch_rtf.pipelines.meeting.evidence import Evidence, State
 from torch_rtf.pipelines.meeting.guided import separate_window
 from torch_rtf.pipelines.meeting.plan import Plan, runs
@@ -39,47 +40,36 @@ class OfflineMeeting:
         self._grid = Grid(recording, plan.sample_rate, plan.n_fft, 1, _CONTEXT, found.level)
         self.speakers: list[Speaker]
         if segments is None:
-            self._diarize(self._evidence())
+            self._diarize()
         else:
             self._adopt(segments)
 
-    def _evidence(self) -> np.ndarray:
-        """``(time, position)``, smoothed."""
-        evidence, state, grid = (
-            Evidence(self._plan.dictionary, self._plan.bins),
-            State(),
-            self._grid,
-        )
+    def _cues(self) -> Cues:
+        plan, grid, state = self._plan, self._grid, State()
+        evidence = Evidence(plan.dictionary, plan.bins)
         # A first look settles the gains and the noise, so the opening seconds fare like the rest.
         for block in grid.specgram(grid.sections[0])[0].split(_BLOCK, -1)[:_FIRST_BLOCKS]:
             evidence(block, state)
         del state["past_power"], state["minima"]
-        frames = np.zeros((grid.frames, len(self._plan.dictionary.separation)), np.float32)
+        widths = len(plan.dictionary.separation), 1
+        cues = Cues(*(np.zeros((grid.frames, width), np.float32) for width in widths))
         for section in grid.sections:
-            core = grid.specgram(section)[0, ..., section.core_slice]
-            blocks = core.tensor_split(max(1, core.shape[-1] // _BLOCK), -1)
-            frames[section.core.start : section.core.stop] = torch.cat(
-                [evidence(b, state) for b in blocks]
-            ).cpu()
-        return activity.smoothed(frames)
+            core, start = grid.specgram(section)[0, ..., section.core_slice], section.core.start
+            for block in core.tensor_split(max(1, core.shape[-1] // _BLOCK), -1):
+                for whole, part in zip(cues, evidence(block, state), strict=True):
+                    whole[start : start + len(part)] = part
+                start += block.shape[-1]
+        return cues
 
-    def _diarize(self, evidence: np.ndarray) -> None:
-        plan, seating, totals = self._plan, self._plan.seating, evidence.sum(0)
-        seats = plan.seats
-        if seats is None:
-            seats = seating.recentre(
-                seating.add_seats([], seating.votes(evidence, activity.OFFLINE), activity.OFFLINE),
-                totals,
-            )
-        self._active = activity.offline_activity(evidence @ seating.zones(seats))
+    def _diarize(self) -> None:
+        plan = self._plan
+        seats, active = diarize(self._cues(), plan.seating, plan.seats)
         if plan.seats is None:
-            order = [
-                s
-                for s in np.argsort(self._active.argmax(0), kind="stable")
-                if self._active[:, s].any()
-            ]
-            seats, self._active = [seats[each] for each in order], self._active[:, order]
-        self.speakers, samples = plan.speakers(seats, totals), self._grid.recording.samples
+            order = np.argsort(active.argmax(0), kind="stable")
+            order = order[active.any(0)[order]]
+            seats, active = Seats(*(each[order] for each in seats)), active[:, order]
+        self._active, self.speakers = active, plan.speakers(seats)
+        samples = self._grid.recording.samples
         self.segments = sorted(
             segment
             for speaker, flags in zip(self.speakers, self._active.T, strict=True)
@@ -95,8 +85,7 @@ class OfflineMeeting:
         if bad := [each for each in given if not 0 <= each.start <= min(each.end, duration)]:
             raise ValueError(
                 f"{bad[0].speaker}'s segment from {bad[0].start:g} to {bad[0].end:g} s does not "
-                "lie "
-                f"within the recording's {duration:g} s."
+                f"lie within the recording's {duration:g} s."
             )
         self.segments = [each._replace(end=min(each.end, duration)) for each in given]
         names = list(dict.fromkeys(each.speaker for each in given))
@@ -105,16 +94,11 @@ class OfflineMeeting:
         self._active = np.zeros((self._grid.frames, len(names)), bool)
         for start, end, name in self.segments:
             self._active[plan.frame(start) : plan.frame(end), names.index(name)] = True
-        # Each sits where the evidence points while they speak, and most of all while they are
-        # alone.
-        weights = (
-            self._active / np.maximum(self._active.sum(1, keepdims=True), 1).astype(np.float32) ** 4
-        )
-        totals = weights.T @ self._evidence()
-        self.speakers = [
-            plan.speakers([plan.seating.peak(own)], own, [name])[0]
-            for name, own in zip(names, totals, strict=True)
-        ]
+        # Each sits where the evidence points while they speak, above all while they are alone.
+        weights = self._active / self._active.sum(1, np.float32, keepdims=True).clip(1) ** 4
+        profiles = (weights.T @ self._cues().evidence).clip(1e-9)
+        positions = plan.seating.pooled(profiles).argmax(1)
+        self.speakers = plan.speakers(Seats(positions, profiles), names)
 
     def _beams(self) -> Iterator[Tensor]:
         seats, grid = [each.position for each in self.speakers], self._grid

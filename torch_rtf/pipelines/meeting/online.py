@@ -11,11 +11,19 @@ from torch_rtf import kernels
 from torch_rtf.mixture.activity import Tracker
 from torch_rtf.pipelines.meeting.evidence import Evidence, State, live_channels
 from torch_rtf.pipelines.meeting.plan import Plan
-from torch_rtf.pipelines.meeting.records import Meeting, Segment
+from torch_rtf.pipelines.meeting.records import Meeting, Segment, Speaker
 from torch_rtf.pipelines.meeting.recursive import PaperChain, Recursive
 from torch_rtf.pipelines.sections import ENVELOPE
 
 _LONGEST_LATENCY = 0.25
+
+
+def _as_state(tracker: Tracker) -> State:
+    return {name: torch.from_numpy(each) for name, each in tracker._asdict().items()}
+
+
+def _tracker_in(state: State) -> Tracker:
+    return Tracker(*(state[name].numpy(force=True) for name in Tracker._fields))
 
 
 class OnlineMeeting:
@@ -33,8 +41,7 @@ class OnlineMeeting:
 
     def start(self, like: Tensor) -> State:
         seats = self._plan.seats or []
-        tracker = Tracker.start(len(self._plan.dictionary.separation), seats)
-        return {name: torch.from_numpy(each) for name, each in tracker._asdict().items()} | {
+        return _as_state(Tracker.start(self._plan.seating.at(seats))) | {
             "waiting": like.new_zeros(len(like), self._overlap),
             "tail": like.new_zeros(len(seats), self._overlap),
             "opened": torch.full((len(seats),), -1),
@@ -42,6 +49,9 @@ class OnlineMeeting:
             "clock": torch.tensor([0, 0]),
             "unit": torch.tensor(0.0),
         }
+
+    def speakers(self, state: State) -> list[Speaker]:
+        return self._plan.speakers(_tracker_in(state).seats)
 
     def _segments(
         self, active: np.ndarray, first: int, samples: int, state: State
@@ -68,17 +78,15 @@ class OnlineMeeting:
             unit = 2.0 ** round(math.log2(peak))
             state["unit"] = torch.tensor(unit, dtype=torch.float32, device="cpu")
         block = kernels.analyse(samples / (unit or 1), plan.n_fft, plan.hop)
-        tracker = Tracker(*(state[name].numpy(force=True) for name in Tracker._fields))
-        tracker, active = tracker.advance(
-            self._evidence(block, state).numpy(force=True), plan.seating, plan.seats is None
-        )
-        state.update({name: torch.from_numpy(each) for name, each in tracker._asdict().items()})
+        cues = self._evidence(block, state)
+        tracker, active = _tracker_in(state).advance(cues, plan.seating, plan.seats is None)
+        state.update(_as_state(tracker))
         reference = (
             live_channels(state)[0] if plan.reference_channel is None else plan.reference_channel
         )
         # A turn that begins within the block is heard from the block's start.
         heard = np.broadcast_to(active.any(0), active.shape)
-        beams = self._separate(block, heard, tracker.seats.tolist(), reference, state)
+        beams = self._separate(block, heard, tracker.positions.tolist(), reference, state)
         tracks = kernels.synthesise(beams, plan.n_fft, plan.hop) * (unit / ENVELOPE)
         tracks[: len(state["tail"]), : self._overlap] += state["tail"]
         state["tail"] = tracks[:, self._block :]
@@ -102,15 +110,14 @@ class OnlineMeeting:
                 tracks[:, max(0, self._overlap - handled) : received + self._overlap - handled]
             )
             handled += self._block
-        seats = state["seats"].tolist()
+        speakers = self.speakers(state)
         if is_last:
             segments += self._segments(
-                np.zeros((1, len(seats)), bool), handled // self._plan.hop, received, state
+                np.zeros((1, len(speakers)), bool), handled // self._plan.hop, received, state
             )
         state["waiting"] = waiting[:, start:].clone()
         state["clock"] = torch.tensor([received, handled], device="cpu")
-        speakers = self._plan.speakers(seats, state["totals"].numpy(force=True))
-        return Meeting(segments, joined_tracks(parts, len(seats), chunk), speakers), state
+        return Meeting(segments, joined_tracks(parts, len(speakers), chunk), speakers), state
 
 
 def joined_tracks(parts: list[Tensor], speakers: int, like: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from torch_rtf.kernels.loading import load_diagonal
 from torch_rtf.kernels.precision import matmul
-from torch_rtf.mixture.activity import Seating
 from torch_rtf.mixture.dictionary import SpatialDictionary
+from torch_rtf.mixture.seating import Seating, Seats
 from torch_rtf.pipelines.meeting.records import Segment, Speaker
 
 
@@ -43,17 +43,16 @@ class Plan:
         start, end = self.seconds(first), min(self.seconds(stop), samples / self.sample_rate)
         return [Segment(start, end, speaker)] if end > start else []
 
-    def speakers(
-        self, seats: list[int], totals: np.ndarray, names: list[str] | None = None
-    ) -> list[Speaker]:
-        """Each azimuth is the mean over the seat's zone, weighted by the evidence there."""
-        names = names or [f"speaker{number + 1}" for number in range(len(seats))]
+    def speakers(self, seats: Seats, names: list[str] | None = None) -> list[Speaker]:
+        """Each azimuth is the mean over the seat's zone, weighted by its profile."""
+        positions = seats.positions.tolist()
+        names = names or [f"speaker{number + 1}" for number in range(len(positions))]
         if self.dictionary.angles is None:
-            return [Speaker(name, None, seat) for name, seat in zip(names, seats, strict=True)]
-        turns = np.exp(1j * np.radians(self.dictionary.angles[:, 0].numpy(force=True)))
-        means = (turns * totals.clip(min=0)) @ self.seating.zones(seats) + 1e-9 * turns[seats]
-        azimuths = (np.degrees(np.angle(means.astype(complex))).round(1) % 360).tolist()
-        return list(map(Speaker, names, azimuths, seats))
+            return [Speaker(name, None, at) for name, at in zip(names, positions, strict=True)]
+        turns = np.exp(1j * np.radians(self.dictionary.angles[:, 0].double().numpy(force=True)))
+        means = (seats.profiles * self.seating.zones(seats).T) @ turns
+        azimuths = (np.angle(means, deg=True) % 360).round(1) % 360
+        return list(map(Speaker, names, azimuths.tolist(), positions))
 
     def covariances(self, seats: list[int]) -> Tensor:
         """``(1 + seat, freq, channel, channel)``: the dictionary's noise and seats as cACGs."""

@@ -160,7 +160,8 @@ class PaperChain:
         posteriors = torch.cat(
             [mixture.posteriors, mixture.weights[:, None].expand(-1, block.shape[1] - known, -1)], 1
         )
-        zones = torch.from_numpy(self._plan.seating.zones(seats)[:, talking]).to(posteriors)
+        seating = self._plan.seating
+        zones = torch.from_numpy(seating.zones(seating.at(seats))[:, talking]).to(posteriors)
         gates = with_noise(active[:, talking], block)[1:]
         masks = torch.einsum("ks,kft->sft", zones, posteriors[1:]) * gates[:, None]
         (own, rest), _ = kernels.outer_sums(block, [masks, 1 - masks])

@@ -16,8 +16,8 @@ from torch_rtf.checks import (
     check_sample_rate,
     check_tensor,
 )
-from torch_rtf.mixture.activity import Seating
 from torch_rtf.mixture.dictionary import SpatialDictionary
+from torch_rtf.mixture.seating import Seating
 from torch_rtf.pipelines.meeting.evidence import State
 from torch_rtf.pipelines.meeting.offline import OfflineMeeting
 from torch_rtf.pipelines.meeting.online import OnlineMeeting, joined_tracks
@@ -203,7 +203,7 @@ class MeetingSeparator(nn.Module):
 
     def speaking(self, state: State) -> list[Speaker]:
         """Who is speaking at the end of what has been handled."""
-        speakers = self._plan.speakers(state["seats"].tolist(), state["totals"].numpy(force=True))
+        speakers = self._online.speakers(state)
         return [speakers[seat] for seat in np.flatnonzero(state["opened"].numpy(force=True) >= 0)]
 
     def save_state(self, state: State, path: storage.AnyPath) -> None:
