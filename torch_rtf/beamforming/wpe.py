@@ -24,15 +24,16 @@ def channel_power(specgram: Tensor) -> Tensor:
     return (squares[..., 0] + squares[..., 1]).mT
 
 
+def stacked(frames: Tensor, taps: int) -> Tensor:
+    """``(..., tap · channel, freq, time)``, as a view of ``(..., time, channel, freq)``."""
+    channels, rows = frames.shape[-2], frames.contiguous().flatten(-3, -2)
+    return rows.unfold(-2, taps * channels, channels).transpose(-3, -1)
+
+
 def past_frames(specgram: Tensor, taps: int, delay: int) -> Tensor:
     """``(..., tap · channel, freq, time)``: each frame's predictors, as a view of one copy."""
-    channels, _, frames = specgram.shape[-3:]
-    rows = (
-        pad(specgram.movedim(-1, -3), (0, 0, 0, 0, taps + delay - 1, 0))
-        .contiguous()
-        .flatten(-3, -2)
-    )
-    return rows.unfold(-2, taps * channels, channels)[..., :frames, :, :].transpose(-3, -1)
+    padded = pad(specgram.movedim(-1, -3), (0, 0, 0, 0, taps + delay - 1, 0))
+    return stacked(padded, taps)[..., : specgram.shape[-1]]
 
 
 def inverse_of(power: Tensor, lengths: Tensor | None = None) -> Tensor:
@@ -56,6 +57,36 @@ def prediction_filter(auto: Tensor, cross: Tensor, loading: float = 0.0) -> Tens
     """``(..., channel, freq, size)``: a beamformer over the past for each channel."""
     loaded = load_diagonal(auto, max(loading, LEAST_LOADING * torch.finfo(auto.dtype).eps))
     return kernels.hermitian_solve(loaded.matrices, scale(cross, loaded.gain)).movedim(-1, -3)
+
+
+def dereverberate(
+    specgram: Tensor,
+    taps: int,
+    delay: int,
+    iterations: int,
+    loading: float = 0.0,
+    lengths: Tensor | None = None,
+    *,
+    every: int = 1,
+) -> tuple[Tensor, Tensor]:
+    """Every so many frames without their echoes, and the filter that was fitted to those."""
+
+    def fitted(band: Tensor) -> tuple[Tensor, Tensor]:
+        past = past_frames(band, taps, delay)[..., ::every]
+        estimate = present = band[..., ::every]
+        for _ in range(iterations):
+            weights = inverse_of(channel_power(estimate), lengths)
+            filters = prediction_filter(*correlations(past, present, weights, lengths), loading)
+            estimate = present - kernels.beamform(past, filters, lengths, layout_of=present)
+        return estimate, filters
+
+    if torch.compiler.is_compiling() or not specgram.is_cpu or specgram.numel() <= _BAND_VALUES:
+        return fitted(specgram)
+    bins = specgram.shape[-2]
+    width = 32 * max(1, _BAND_VALUES * bins // specgram.numel() // 32)
+    bands = specgram.tensor_split(list(range(width, bins - 1, width)), -2)
+    estimates, filters = zip(*map(fitted, bands), strict=True)
+    return torch.cat([each.mT for each in estimates], -1).mT, torch.cat(filters, -2)
 
 
 def wpe(
@@ -83,21 +114,7 @@ def wpe(
     specgram = zero_padding(conform(specgram, batch, specgram.dtype), lengths)
     taps, delay = check_integer("taps", taps, 1, 100), check_integer("delay", delay, 1, 100)
     iterations = check_integer("iterations", iterations, 1)
-
-    def dereverberated(band: Tensor) -> Tensor:
-        estimate, past = band, past_frames(band, taps, delay)
-        for _ in range(iterations):
-            sums = correlations(past, band, inverse_of(channel_power(estimate), lengths), lengths)
-            filters = prediction_filter(*sums, loading)
-            estimate = band - kernels.beamform(past, filters, lengths, layout_of=band)
-        return estimate
-
-    if torch.compiler.is_compiling() or not specgram.is_cpu or specgram.numel() <= _BAND_VALUES:
-        return dereverberated(specgram)
-    bins = specgram.shape[-2]
-    width = 32 * max(1, _BAND_VALUES * bins // specgram.numel() // 32)
-    bands = specgram.tensor_split(list(range(width, bins - 1, width)), -2)
-    return torch.cat([dereverberated(each).mT for each in bands], -1).mT
+    return dereverberate(specgram, taps, delay, iterations, loading, lengths)[0]
 
 
 class WPE(nn.Module):

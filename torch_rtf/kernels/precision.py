@@ -15,7 +15,8 @@ def real_dtype(like: Tensor) -> torch.dtype:
 
 def no_autocast(like: Tensor) -> AbstractContextManager[object]:
     kind = like.device.type
-    return nullcontext() if kind == "meta" else torch.autocast(kind, enabled=False)
+    is_on = kind != "meta" and torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, enabled=False) if is_on else nullcontext()
 
 
 def _is_rounded(is_cuda: bool) -> bool:

@@ -1,4 +1,9 @@
-"""One beam for each speaker, against the noise and whoever else is speaking."""
+"""One beam for each speaker, against echoes, the noise and whoever else is speaking.
+
+Dereverberation is folded into each beam, so only the frames that are learned from go through WPE.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -7,52 +12,75 @@ from torch import Tensor
 from torch_rtf import kernels
 from torch_rtf.beamforming.souden import mvdr_weights_souden
 from torch_rtf.beamforming.wiener import wiener_weights
+from torch_rtf.beamforming.wpe import channel_power, stacked
 from torch_rtf.kernels.loading import scale
 
-#: Weighted prediction error. More taps or a shorter delay were worse than none.
-TAPS, DELAY = 5, 4
-_MASK_FLOOR = 0.6
+#: Frames overlap by three quarters, so statistics lose little by skipping every other one.
+EVERY = 2
 _LOADING = 1e-4
+# The Wiener filter removes more of the other speakers than MVDR does, but costs words.
+_WIENER_SHARE = 0.25
+_OVERSUBTRACTION, _LEAST_GAIN = 2, 0.4
 
 
-def speaker_beams(
-    specgram: Tensor,
-    psds: Tensor,
-    masks: Tensor,
-    active: np.ndarray,
-    reference: int,
-    wiener_share: float,
-) -> Tensor:
-    """``(speaker, freq, time)``, zero where ``(time, speaker)`` ``active`` is false.
+class Prediction(NamedTuple):
+    """The shape of WPE's filter."""
 
-    ``psds`` and ``masks`` have the noise first and then the speakers. Each set of speakers who talk
-    together gets filters of its own: Souden's MVDR, moved by ``wiener_share`` towards the Wiener
-    filter, which removes more but costs words.
-    """
-    beams = specgram.new_zeros(active.shape[1], len(active), specgram.shape[1])
-    starts = [0, *np.flatnonzero((active[1:] != active[:-1]).any(1)) + 1]
-    filters: dict[bytes, Tensor] = {}
-    for start, stop in zip(starts, [*starts[1:], len(active)], strict=True):
-        talking, key = np.flatnonzero(active[start]).tolist(), active[start].tobytes()
-        if not talking:
-            continue
-        own = [each + 1 for each in talking]
-        if key not in filters:
-            others = torch.stack([psds[[0, *(o for o in own if o != s)]].sum(0) for s in own])
-            souden, wiener = (
-                design(psds[own], others, reference, loading=_LOADING)
-                for design in (mvdr_weights_souden, wiener_weights)
-            )
-            filters[key] = torch.lerp(souden, wiener, wiener_share)
-        beam = kernels.beamform(specgram[..., start:stop], filters[key]).mT
-        beams[talking, start:stop] = scale(
-            beam, masks[own, :, start:stop].mT.clamp(min=_MASK_FLOOR)
-        )
-    return beams.mT
+    taps: int
+    delay: int
+
+    @property
+    def reach(self) -> int:
+        """How many earlier frames a beam reads."""
+        return self.taps + self.delay - 1
+
+    def loading(self, channels: int, frames: float) -> float:
+        """With few frames for so many predictors, the filter would fit the speech itself."""
+        return 0.1 * (self.taps * channels / frames) ** 3
+
+
+class Beams(NamedTuple):
+    weights: Tensor  #: ``(speaker, freq, (reach + 1) · channel)``, the oldest frame first
+    residue: Tensor  #: ``(speaker, freq)``: the power of the noise that each lets through
+    #: ``(speaker, other, freq)``: another speaker's power in this beam, over that in their own
+    leaks: Tensor
+
+
+def _spatial_weights(psds: Tensor, reference: int) -> Tensor:
+    """Alone, GEVD's MVDR is the easiest to recognise. In overlap, Souden's separates better."""
+    if len(psds) == 2:
+        return kernels.principal_eigenpair(psds[1:], psds[:1], _LOADING, reference).weights
+    others = torch.stack([psds[:n].sum(0) + psds[n + 1 :].sum(0) for n in range(1, len(psds))])
+    souden, wiener = (
+        each(psds[1:], others, reference, loading=_LOADING)
+        for each in (mvdr_weights_souden, wiener_weights)
+    )
+    return torch.lerp(souden, wiener, _WIENER_SHARE)
+
+
+def design(psds: Tensor, echoes: Tensor, delay: int, reference: int) -> Beams:
+    """For speakers who talk at once. ``psds`` has the noise first; ``echoes`` is WPE's filter."""
+    present = _spatial_weights(psds, reference)
+    speakers, bins, channels = present.shape
+    past = -kernels.beamform(echoes, present.conj())
+    skipped = present.new_zeros(speakers, bins, (delay - 1) * channels)
+    zeros = psds.real.new_zeros(1 + speakers, bins)
+    passed = kernels.quadratic_forms(present.transpose(0, 2), [psds], [zeros])[0].movedim(2, 0)
+    leaks = (passed[:, 1:] / passed[:, 1:].diagonal().T).nan_to_num(0, 0, 0).clamp(min=0)
+    leaks.diagonal().zero_()
+    return Beams(torch.cat([past, skipped, present], -1), passed[:, 0].clamp(min=0), leaks)
+
+
+def apply(beams: Beams, frames: Tensor) -> Tensor:
+    """``(speaker, time, freq)`` from ``(reach + time, channel, freq)``, with a mild post-filter."""
+    taps = beams.weights.shape[-1] // frames.shape[1]
+    output = kernels.beamform(stacked(frames, taps), beams.weights)
+    power = channel_power(output.unsqueeze(1)).mT
+    rest = _OVERSUBTRACTION * beams.residue[:, None] + (beams.leaks[:, :, None] * power).sum(1)
+    return scale(output.mT, (power / (power + rest)).nan_to_num(1).clamp(min=_LEAST_GAIN))
 
 
 def with_noise(active: np.ndarray, like: Tensor) -> Tensor:
     """``(1 + speaker, time)``: which classes each frame may hold. The noise is always there."""
-    return torch.from_numpy(np.pad(active.T, ((1, 0), (0, 0)), constant_values=True)).to(
-        like.device
-    )
+    flags = np.vstack([np.ones(len(active), bool), active.T])
+    return torch.from_numpy(flags).to(like.device)

@@ -1,8 +1,4 @@
-"""How strongly each frame points to each position of the dictionary.
-
-Each stage of the meeting pipeline keeps what it remembers in one flat ``State``. It may bind new
-tensors there but never changes one, so a shallow copy is a snapshot.
-"""
+"""How strongly each frame points to each position of the dictionary."""
 
 import numpy as np
 import torch
@@ -17,12 +13,13 @@ from torch_rtf.mixture.activity import Cues
 from torch_rtf.mixture.densities import Components, Directions
 from torch_rtf.mixture.dictionary import SpatialDictionary
 from torch_rtf.mixture.em import frame_weights
+from torch_rtf.pipelines.meeting.state import State
 from torch_rtf.pipelines.meeting.voicing import Voicing
-
-State = dict[str, Tensor]
 
 _BAND_HZ = (200, 4000)
 _EM_STEPS = 6
+# Neighbouring bins of a Hann window say much the same about direction.
+_EVERY = 2
 # All in frames of 16 ms.
 _HISTORY, _SMOOTHING, _FLOOR_FRAMES, _MEMORY = 14, 8, 250, 1500
 _ONSET_POLE, _ONSET_LAG = 0.7, 2
@@ -80,7 +77,7 @@ class Evidence:
     def _components(self, live: list[int]) -> tuple[Components, Tensor]:
         """The dictionary for the live microphones, with a spare entry in front, and its noise."""
         if self._prepared is None or self._prepared[0] != live:
-            roots = self._dictionary.complex_roots().detach()[:, self._band, live]
+            roots = self._dictionary.complex_roots().detach()[:, self._band][:, ::_EVERY, live]
             parts = self._dictionary.components_of(torch.cat([roots[:1], roots]))
             self._prepared = live, parts, kernels.hermitian_inverse(parts.matrices[0])
         return self._prepared[1:]
@@ -154,7 +151,8 @@ class Evidence:
         """From ``(channel, freq, time)``. Evidence is a share of the frame's bins."""
         band, power, live = self._equalised(specgram[:, self._band], state)
         speech, quiet, floor = self._bin_weights(power, state)
-        z = densities.directions_of(band)
+        z = densities.directions_of(band[:, ::_EVERY])
+        speech, quiet = speech[:, ::_EVERY], quiet[:, ::_EVERY]
         weights = frame_weights(z, self._learn_noise(z, quiet, live, state), _EM_STEPS, speech.T)
         evidence = self._above_background(weights[:, 2:] * speech.mean(1, keepdim=True), state)
         voicing = self._voicing(power / (_QUIET * floor))

@@ -7,21 +7,24 @@ import torch
 from scipy.ndimage import maximum_filter1d
 from torch import Tensor
 
+from torch_rtf.acoustics.stft import default_n_fft
 from torch_rtf.mixture.activity import Cues, diarize
 from torch_rtf.mixture.seating import Seats
-from torch_rtf.pipelines.meeting.evidence import Evidence, State
-from torch_rtf.pipelines.meeting.guided import separate_window
+from torch_rtf.pipelines.meeting import guided
+from torch_rtf.pipelines.meeting.evidence import Evidence
+from torch_rtf.pipelines.meeting.paper_chain import PaperChain
 from torch_rtf.pipelines.meeting.plan import Plan, runs
 from torch_rtf.pipelines.meeting.records import Segment, Speaker
-from torch_rtf.pipelines.meeting.recursive import PaperChain
+from torch_rtf.pipelines.meeting.state import State
 from torch_rtf.pipelines.recording import Recording
-from torch_rtf.pipelines.sections import Grid, Section
+from torch_rtf.pipelines.sections import Grid
 from torch_rtf.pipelines.survey import survey
 
 # In frames.
-_BLOCK, _PAPER_BLOCK, _CONTEXT = 125, 16, 190
+_BLOCK, _PAPER_BLOCK, _CONTEXT = 125, 16, 96
 # Separation runs a little past each end of a segment, so that no word is cut.
 _MARGIN = 10
+_WINDOW_SECONDS = 60
 _FIRST_BLOCKS, _MOST_SPEAKERS = 6, 64
 
 
@@ -37,7 +40,8 @@ class OfflineMeeting:
         self._reference = (
             int(found.best(0)) if plan.reference_channel is None else plan.reference_channel
         )
-        self._grid = Grid(recording, plan.sample_rate, plan.n_fft, 1, _CONTEXT, found.level)
+        self._level = found.level
+        self._grid = Grid(recording, plan.sample_rate, plan.n_fft, 1, 0, found.level)
         self.speakers: list[Speaker]
         if segments is None:
             self._diarize()
@@ -100,41 +104,39 @@ class OfflineMeeting:
         positions = plan.seating.pooled(profiles).argmax(1)
         self.speakers = plan.speakers(Seats(positions, profiles), names)
 
-    def _beams(self) -> Iterator[Tensor]:
-        seats, grid = [each.position for each in self.speakers], self._grid
-        active = maximum_filter1d(self._active, 2 * _MARGIN + 1, 0)
-        if self._plan.chain == "default":
-            yield from (self._guided(section, seats, active) for section in grid.sections)
-            return
+    def _paper_beams(self, seats: list[int], active: np.ndarray) -> Iterator[Tensor]:
         chain, state = PaperChain(self._plan), State()
-        for section in grid.sections:
-            blocks = grid.specgram(section)[0, ..., section.core_slice].split(_PAPER_BLOCK, -1)
-            flags = np.split(
-                active[section.core.start : section.core.stop],
-                range(_PAPER_BLOCK, len(section.core), _PAPER_BLOCK),
-            )
-            yield torch.cat(
-                [
-                    chain(*pair, seats, self._reference, state)
-                    for pair in zip(blocks, flags, strict=True)
-                ],
-                -1,
-            )
+        for section in self._grid.sections:
+            core = self._grid.specgram(section)[0, ..., section.core_slice]
+            flags = active[section.core.start : section.core.stop]
+            blocks = (slice(at, at + _PAPER_BLOCK) for at in range(0, len(flags), _PAPER_BLOCK))
+            beams = [chain(core[..., b], flags[b], seats, self._reference, state) for b in blocks]
+            yield torch.cat(beams, -1)
 
-    def _guided(self, section: Section, seats: list[int], active: np.ndarray) -> Tensor:
-        specgram, seen = (
-            self._grid.specgram(section)[0],
-            active[section.seen.start : section.seen.stop],
-        )
-        beams = specgram.new_zeros(len(seats), len(section.core), specgram.shape[1])
-        if seen[section.core_slice].any():
-            talking = np.flatnonzero(seen.any(0)).tolist()
-            starts = self._plan.covariances([seats[each] for each in talking])
-            beams[talking] = separate_window(
-                specgram, starts, seen[:, talking], section.core_slice, self._reference
-            ).mT
-        return beams.mT
+    def _guided_beams(self, grid: Grid, seats: list[int], active: np.ndarray) -> Iterator[Tensor]:
+        # In both grids, frame 1 is centred on the first sample.
+        centres = 1 + (np.arange(grid.frames) - 1) * grid.hop // self._plan.hop
+        active = active[centres.clip(0, len(active) - 1)]
+        for section in grid.sections:
+            specgram = grid.specgram(section)[0]
+            seen = active[section.seen.start : section.seen.stop]
+            beams = specgram.new_zeros(len(seats), len(section.core), specgram.shape[1])
+            if seen[section.core_slice].any():
+                talking = np.flatnonzero(seen.any(0)).tolist()
+                starts = self._plan.covariances([seats[each] for each in talking], grid.n_fft)
+                beams[talking] = guided.separate_window(
+                    specgram, starts, seen[:, talking], section.core_slice, self._reference
+                )
+            del specgram
+            yield beams.mT
 
     def tracks(self) -> Iterator[Tensor]:
         """Consecutive stretches of ``(speaker, sample)``."""
-        return self._grid.synthesise(self._beams()) if self.speakers else iter(())
+        if not (seats := [each.position for each in self.speakers]):
+            return iter(())
+        active, rate = maximum_filter1d(self._active, 2 * _MARGIN + 1, 0), self._plan.sample_rate
+        if self._plan.chain == "paper":
+            return self._grid.synthesise(self._paper_beams(seats, active))
+        n_fft, recording = default_n_fft(rate, guided.FRAME_SECONDS), self._grid.recording
+        grid = Grid(recording, rate, n_fft, 1, _CONTEXT, self._level, _WINDOW_SECONDS)
+        return grid.synthesise(self._guided_beams(grid, seats, active))

@@ -9,10 +9,12 @@ from torch.nn.functional import pad
 
 from torch_rtf import kernels
 from torch_rtf.mixture.activity import Tracker
-from torch_rtf.pipelines.meeting.evidence import Evidence, State, live_channels
+from torch_rtf.pipelines.meeting.evidence import Evidence, live_channels
+from torch_rtf.pipelines.meeting.paper_chain import PaperChain
 from torch_rtf.pipelines.meeting.plan import Plan
 from torch_rtf.pipelines.meeting.records import Meeting, Segment, Speaker
-from torch_rtf.pipelines.meeting.recursive import PaperChain, Recursive
+from torch_rtf.pipelines.meeting.recursive import Recursive
+from torch_rtf.pipelines.meeting.state import State
 from torch_rtf.pipelines.sections import ENVELOPE
 
 _LONGEST_LATENCY = 0.25

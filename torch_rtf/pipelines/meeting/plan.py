@@ -54,17 +54,20 @@ class Plan:
         azimuths = (np.angle(means, deg=True) % 360).round(1) % 360
         return list(map(Speaker, names, azimuths.tolist(), positions))
 
-    def covariances(self, seats: list[int]) -> Tensor:
+    def covariances(self, seats: list[int], n_fft: int) -> Tensor:
         """``(1 + seat, freq, channel, channel)``: the dictionary's noise and seats as cACGs."""
-        entries = [0, *(seat + 1 for seat in seats)]
-        roots = self.dictionary.complex_roots().detach()[entries, : self.bins]
+        dictionary = self.dictionary
+        roots = dictionary.complex_roots().detach()[[0, *(seat + 1 for seat in seats)]]
         identity = torch.eye(roots.shape[2], dtype=roots.dtype, device=roots.device)
-        if self.dictionary.density == "watson":
+        if dictionary.density == "watson":
             known = identity + roots.unsqueeze(-1) * roots.conj().unsqueeze(-2) / len(identity)
         else:
             known = matmul(roots, roots.mH)
-        above_nyquist = identity.expand(len(entries), self.bins - known.shape[1], -1, -1)
-        return torch.cat([load_diagonal(known, 0).matrices, above_nyquist], 1)
+        above_nyquist = identity.expand(len(known), 1, -1, -1)
+        known = torch.cat([load_diagonal(known, 0).matrices, above_nyquist], 1)
+        step = self.sample_rate / n_fft * dictionary.n_fft / dictionary.sample_rate
+        nearest = (torch.arange(n_fft // 2 + 1, device=roots.device) * step).round().long()
+        return known[:, nearest.clamp(max=roots.shape[1])]
 
 
 def runs(flags: np.ndarray) -> list[tuple[int, int]]:

@@ -1,4 +1,7 @@
-"""Causal separation, a block at a time, from statistics that fade."""
+"""Causal separation, a block at a time, from statistics that fade.
+
+Filtering a block is cheap and learning is not, so blocks wait and are learned from together.
+"""
 
 import numpy as np
 import torch
@@ -6,171 +9,136 @@ from torch import Tensor
 
 from torch_rtf import kernels
 from torch_rtf.beamforming import wpe
-from torch_rtf.beamforming.gevd import rtf_gevd
-from torch_rtf.beamforming.mvdr import mvdr_weights_rtf
 from torch_rtf.kernels.loading import load_diagonal, scale, trace
 from torch_rtf.mixture import densities
 from torch_rtf.mixture.em import fit_mixture
-from torch_rtf.pipelines.meeting.beams import DELAY, TAPS, speaker_beams, with_noise
-from torch_rtf.pipelines.meeting.evidence import State
+from torch_rtf.pipelines.meeting import beams
+from torch_rtf.pipelines.meeting.beams import EVERY, Beams, Prediction
 from torch_rtf.pipelines.meeting.plan import Plan
+from torch_rtf.pipelines.meeting.state import State, accumulate
 
-_FORGETTING = 0.9995
-_WPE_EVERY = 96
-_PRIOR_FRAMES = 2.0
+_PREDICTION = Prediction(taps=5, delay=4)
+# Frames wait at most this long, and for at most this share of what a speaker has said so far.
+_LONGEST_WAIT, _WAIT_SHARE = 96, 0.7
+# Fewer frames are not worth solving WPE again for.
+_WPE_FRAMES = 32
+_PRIOR_FRAMES = 0.5
 _EM_STEPS = 2
-_PAPER_EM_STEPS = 10
-_NOISE_BLEND = 0.8
+# A newcomer who knew nothing of the real noise field would lose every bin to the noise, and the
+# lowest bins to anyone whose model had grown sharp.
+_NOISE_BLEND, _LOADING = 0.9, 1e-3
 # A bin this far above the noise's mean power is unlikely to be noise.
-_LOUD = 4
-_WIENER_SHARE = 0.25
+_LOUD = 2
 
 
-def _dereverberated(block: Tensor, state: State) -> Tensor:
-    """Through the filter of earlier frames, which is solved again now and then."""
-    reach = TAPS + DELAY - 1
-    frames = [
-        state.get("wpe_frames", torch.zeros_like(block[..., :1].mT).expand(-1, reach, -1)),
-        block.mT,
-    ]
-    heard = state["wpe_frames"] = torch.cat(frames, 1)
-    output = block
-    if "wpe_filter" in state:
-        past = wpe.past_frames(heard[:, -block.shape[-1] - reach :].mT, TAPS, DELAY)[..., reach:]
-        output = block - kernels.beamform(past, state["wpe_filter"].mT)
-    power = wpe.channel_power(output).mT
-    power = state["wpe_power"] = torch.cat([state.get("wpe_power", power[:0]), power])
-    if len(power) >= _WPE_EVERY:
-        past = wpe.past_frames(heard.mT, TAPS, DELAY)[..., reach:]
-        sums = wpe.correlations(past, heard[:, reach:].mT, wpe.inverse_of(power.T))
-        for name, new in zip(
-            ("wpe_auto", "wpe_cross", "wpe_count"),
-            (*sums, power.new_tensor(len(power))),
-            strict=True,
-        ):
-            state[name] = (
-                new.add(state[name], alpha=_FORGETTING ** len(power)) if name in state else new
-            )
-        # Early on there are too few frames for so many predictors.
-        loading = 0.1 * (past.shape[0] / float(state["wpe_count"])) ** 3
-        filters = wpe.prediction_filter(state["wpe_auto"], state["wpe_cross"], loading)
-        state["wpe_filter"], state["wpe_frames"], state["wpe_power"] = (
-            filters.mT.contiguous(),
-            heard[:, -reach:],
-            power[:0],
-        )
-    return output
+def _psd(state: State, entry: int) -> Tensor:
+    return scale(state[f"power_{entry}"], 1 / state[f"frames_{entry}"])
 
 
-def _updated(state: State, name: str, classes: list[int], sums: Tensor, frames: Tensor) -> Tensor:
-    """Adds to these classes' sums, each of which fades only while its class is heard."""
-    keys = [f"{name}_{each}" for each in classes]
-    fading = (_FORGETTING**frames).tolist()
-    for key, new, kept in zip(keys, sums, fading, strict=True):
-        state[key] = new.add(state[key], alpha=kept) if key in state else new.clone()
-    return torch.stack([state[key] for key in keys])
-
-
-def _without_loud_noise(masks: Tensor, block: Tensor, state: State) -> Tensor:
+def _without_loud_noise(masks: Tensor, dry: Tensor, state: State) -> Tensor:
     """Hands bins far above the noise's level to the speakers, or the noise would learn them."""
-    if "power_0" not in state:
-        return masks
-    level = _LOUD * trace(state["power_0"]) / state["frames_0"]
-    doubt = (level[:, None] / wpe.channel_power(block)).nan_to_num(1).clamp(1e-4, 1)
+    level = _LOUD * trace(_psd(state, 0))
+    doubt = (level[:, None] / wpe.channel_power(dry)).nan_to_num(1).clamp(1e-4, 1)
     masks = torch.cat([masks[:1].mT * doubt.T, masks[1:].mT]).mT
     return masks / masks.sum(0)
 
 
-def _widened(beams: Tensor, talking: list[int], speakers: int) -> Tensor:
-    every = beams.new_zeros(speakers, *beams.mT.shape[1:])
-    every[talking] = beams.mT
-    return every.mT
+def _dereverberated(frames: Tensor, every: int, state: State) -> Tensor:
+    """From ``(reach + time, channel, freq)``, by the filter so far, which then learns from them."""
+    past = wpe.stacked(frames[: -_PREDICTION.delay], _PREDICTION.taps)[..., ::every]
+    present = frames[_PREDICTION.reach :: every].permute(1, 2, 0)
+    dry = present - kernels.beamform(past, state["echoes"].mT)
+    if (count := len(frames) - _PREDICTION.reach) >= _WPE_FRAMES:
+        counts = dry.real.new_tensor([count])
+        sums = wpe.correlations(past, present, every * wpe.inverse_of(wpe.channel_power(dry)))
+        auto, cross, heard = (
+            accumulate(state, name, [0], new[None], counts)[0]
+            for name, new in zip(("auto", "cross", "predicted"), (*sums, counts[0]), strict=True)
+        )
+        loading = _PREDICTION.loading(len(dry), float(heard))
+        # With frequency last, which the kernels read fastest.
+        state["echoes"] = wpe.prediction_filter(auto, cross, loading).mT.contiguous()
+    return dry
+
+
+def _queued(frames: Tensor, active: np.ndarray, state: State) -> np.ndarray:
+    """Puts a block among those that wait, and gives the ``(time, speaker)`` activity of all."""
+    before = state["unlearned"].numpy(force=True)
+    state[f"unlearned_{len(before) // len(active)}"] = frames[-len(active) if len(before) else 0 :]
+    flags = np.zeros((len(before) + len(active), active.shape[1]), bool)
+    flags[: len(before), : before.shape[1]], flags[len(before) :] = before, active
+    state["unlearned"] = torch.from_numpy(flags)
+    return flags
 
 
 class Recursive:
-    """WPE, a cACG mixture that adapts to each speaker, and Souden beams."""
+    """WPE, a cACG mixture that adapts to each speaker, and a beam for each."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._starts: dict[int, Tensor] = {}
+        self._priors: dict[tuple[int, ...], Tensor] = {}
 
-    def _covariance(self, state: State, entry: int, seat: int | None) -> Tensor:
+    def _covariance(self, state: State, entry: int, seats: list[int]) -> Tensor:
         """What a class has learned, under a weak prior from the dictionary."""
-        key = -1 if seat is None else seat
-        if key not in self._starts:
-            self._starts[key] = self._plan.covariances([] if seat is None else [seat])[-1]
-        prior = self._starts[key]
+        if (seat := tuple(seats[entry - 1 : entry] if entry else ())) not in self._priors:
+            self._priors[seat] = self._plan.covariances(list(seat), self._plan.n_fft)[-1]
+        prior = self._priors[seat]
+        if self._plan.dictionary.is_physical:
+            gains = (state["levels"] / state["levels"].mean()).nan_to_num(1).sqrt()
+            prior = scale(prior, (gains[:, None] * gains)[None])
         if f"scatter_{entry}" in state:
             return state[f"scatter_{entry}"].add(prior, alpha=_PRIOR_FRAMES / prior.shape[-1])
-        # A newcomer who knew nothing of the real noise field would lose every bin to the noise.
-        if seat is not None and "scatter_0" in state:
+        if entry and "scatter_0" in state:
             return torch.lerp(prior, load_diagonal(state["scatter_0"], 0).matrices, _NOISE_BLEND)
         return prior
 
-    def __call__(
-        self, block: Tensor, active: np.ndarray, seats: list[int], reference: int, state: State
-    ) -> Tensor:
-        """``(channel, freq, time)`` to ``(speaker, freq, time)``."""
-        block, talking = _dereverberated(block, state), np.flatnonzero(active.any(0)).tolist()
-        classes, allowed = (
-            [0, *(each + 1 for each in talking)],
-            with_noise(active[:, talking], block),
-        )
-        starts = [
-            self._covariance(state, each, seats[each - 1] if each else None) for each in classes
-        ]
-        z, frames = densities.directions_of(block), allowed.sum(-1).float()
-        mixture, forms = fit_mixture(
-            z, densities.cacg(torch.stack(starts)), _EM_STEPS, adapt=False, allowed=allowed
-        )
-        masks = (
-            _without_loud_noise(mixture.posteriors, block, state) if talking else mixture.posteriors
-        )
-        _updated(
-            state, "scatter", classes, densities.scatter_sums(z, masks, forms, "cacg")[0], frames
-        )
-        sums = _updated(state, "power", classes, kernels.outer_sums(block, [masks])[0][0], frames)
-        psds = scale(sums, 1 / _updated(state, "frames", classes, frames, frames))
-        return _widened(
-            speaker_beams(block, psds, masks, active[:, talking], reference, _WIENER_SHARE),
-            talking,
-            len(seats),
-        )
-
-
-class PaperChain:
-    """The paper's: masks from the fixed dictionary, GEVD against everything else, and MVDR."""
-
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        roots = plan.dictionary.complex_roots().detach()
-        self._components = plan.dictionary.components_of(roots[:, : plan.bins])
+    def _learn(self, frames: Tensor, active: np.ndarray, seats: list[int], state: State) -> None:
+        every = EVERY if len(active) >= _LONGEST_WAIT else 1
+        dry = _dereverberated(frames, every, state)
+        talking = np.flatnonzero(active[::every].any(0)).tolist()
+        classes = [0, *(each + 1 for each in talking)]
+        starts = torch.stack([self._covariance(state, each, seats) for each in classes])
+        allowed, z = beams.with_noise(active[::every, talking], dry), densities.directions_of(dry)
+        components = densities.cacg(starts, _LOADING)
+        mixture, forms = fit_mixture(z, components, _EM_STEPS, adapt=False, allowed=allowed)
+        masks, counts = mixture.posteriors, every * allowed.sum(-1).float()
+        if talking and "power_0" in state:
+            masks = _without_loud_noise(masks, dry, state)
+        masks = every * masks
+        sums = {
+            "scatter": densities.scatter_sums(z, masks, forms, "cacg")[0],
+            "power": kernels.outer_sums(dry, [masks])[0][0],
+            "frames": counts,
+        }
+        for name, new in sums.items():
+            accumulate(state, name, classes, new, counts)
 
     def __call__(
         self, block: Tensor, active: np.ndarray, seats: list[int], reference: int, state: State
     ) -> Tensor:
-        talking = np.flatnonzero(active.any(0)).tolist()
-        total = kernels.outer_sums(block, [torch.ones_like(block[0].real)])[0][0][None]
-        everything = _updated(state, "power", [0], total, total.real.new_tensor([len(active)]))
-        if not talking:
-            return block.new_zeros(len(seats), *block.shape[1:])
-        known = self._components.offsets.shape[1]
-        z = densities.directions_of(block[:, :known])
-        mixture = fit_mixture(z, self._components, _PAPER_EM_STEPS, adapt=False)[0]
-        posteriors = torch.cat(
-            [mixture.posteriors, mixture.weights[:, None].expand(-1, block.shape[1] - known, -1)], 1
-        )
-        seating = self._plan.seating
-        zones = torch.from_numpy(seating.zones(seating.at(seats))[:, talking]).to(posteriors)
-        gates = with_noise(active[:, talking], block)[1:]
-        masks = torch.einsum("ks,kft->sft", zones, posteriors[1:]) * gates[:, None]
-        (own, rest), _ = kernels.outer_sums(block, [masks, 1 - masks])
-        classes, frames = [each + 1 for each in talking], gates.sum(-1).float()
-        own, rest = (
-            _updated(state, "power", classes, own, frames),
-            _updated(state, "rest", classes, rest, frames),
-        )
-        # A trace of the whole meeting keeps a newcomer's first few frames from being singular.
-        rest = rest + 1e-3 * everything
-        weights = mvdr_weights_rtf(rtf_gevd(own, rest, reference), rest, reference)
-        return _widened(kernels.beamform(block, weights) * gates[:, None], talking, len(seats))
+        """``(channel, freq, time)`` to ``(speaker, freq, time)``, while the same people speak."""
+        channels, bins, count = block.shape
+        if "echoes" not in state:
+            state["echoes"] = block.new_zeros(channels, _PREDICTION.taps * channels, bins)
+            state["latest"] = block.new_zeros(_PREDICTION.reach, channels, bins)
+            state["unlearned"] = torch.zeros(0, 0, dtype=torch.bool, device="cpu")
+        frames = torch.cat([state["latest"][-_PREDICTION.reach :], block.permute(2, 0, 1)])
+        state["latest"], unlearned = frames, _queued(frames, active, state)
+        talking = np.flatnonzero(active[0]).tolist()
+        classes = [0, *(each + 1 for each in talking)]
+        known = min(float(state.get(f"frames_{each}", 0)) for each in classes)
+        if is_due := len(unlearned) >= min(_LONGEST_WAIT, _WAIT_SHARE * known):
+            waiting = [state.pop(f"unlearned_{each}") for each in range(len(unlearned) // count)]
+            state["unlearned"] = state["unlearned"][:0]
+            self._learn(torch.cat(waiting), unlearned, seats, state)
+
+        if is_due or state["designed_for"].tolist() != [reference, *talking]:
+            state["designed_for"] = torch.tensor([reference, *talking], device="cpu")
+            if talking:
+                psds = torch.stack([_psd(state, each) for each in classes])
+                made = beams.design(psds, state["echoes"].mT, _PREDICTION.delay, reference)
+                state.update(made._asdict())
+        output = block.new_zeros(len(seats), count, bins)
+        if talking:
+            output[talking] = beams.apply(Beams(*(state[name] for name in Beams._fields)), frames)
+        return output.mT

@@ -18,11 +18,11 @@ from torch_rtf.checks import (
 )
 from torch_rtf.mixture.dictionary import SpatialDictionary
 from torch_rtf.mixture.seating import Seating
-from torch_rtf.pipelines.meeting.evidence import State
 from torch_rtf.pipelines.meeting.offline import OfflineMeeting
 from torch_rtf.pipelines.meeting.online import OnlineMeeting, joined_tracks
 from torch_rtf.pipelines.meeting.plan import Plan
 from torch_rtf.pipelines.meeting.records import Meeting, Segment, Speaker
+from torch_rtf.pipelines.meeting.state import State
 from torch_rtf.pipelines.recording import InMemory, Recording
 
 _SECONDS_PER_READ = 10

@@ -1,0 +1,54 @@
+"""The separation of Ito et al., a block at a time."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_rtf import kernels
+from torch_rtf.beamforming.gevd import rtf_gevd
+from torch_rtf.beamforming.mvdr import mvdr_weights_rtf
+from torch_rtf.mixture import densities
+from torch_rtf.mixture.em import fit_mixture
+from torch_rtf.pipelines.meeting.beams import with_noise
+from torch_rtf.pipelines.meeting.plan import Plan
+from torch_rtf.pipelines.meeting.state import State, accumulate
+
+_EM_STEPS = 10
+
+
+class PaperChain:
+    """Masks from the fixed dictionary, GEVD against everything else, and MVDR."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        roots = plan.dictionary.complex_roots().detach()
+        self._components = plan.dictionary.components_of(roots[:, : plan.bins])
+
+    def __call__(
+        self, block: Tensor, active: np.ndarray, seats: list[int], reference: int, state: State
+    ) -> Tensor:
+        talking = np.flatnonzero(active.any(0)).tolist()
+        total = kernels.outer_sums(block, [torch.ones_like(block[0].real)])[0][0][None]
+        everything = accumulate(state, "power", [0], total, total.real.new_tensor([len(active)]))[0]
+        output = block.new_zeros(len(seats), *block.shape[1:])
+        if not talking:
+            return output
+        known = self._components.offsets.shape[1]
+        z = densities.directions_of(block[:, :known])
+        mixture = fit_mixture(z, self._components, _EM_STEPS, adapt=False)[0]
+        posteriors = torch.cat(
+            [mixture.posteriors, mixture.weights[:, None].expand(-1, block.shape[1] - known, -1)], 1
+        )
+        seating = self._plan.seating
+        zones = torch.from_numpy(seating.zones(seating.at(seats))[:, talking]).to(posteriors)
+        gates = with_noise(active[:, talking], block)[1:]
+        masks = torch.einsum("ks,kft->sft", zones, posteriors[1:]) * gates[:, None]
+        (own, rest), _ = kernels.outer_sums(block, [masks, 1 - masks])
+        classes, frames = [each + 1 for each in talking], gates.sum(-1).float()
+        own = torch.stack(accumulate(state, "power", classes, own, frames))
+        rest = torch.stack(accumulate(state, "rest", classes, rest, frames))
+        # A trace of the whole meeting keeps a newcomer's first few frames from being singular.
+        rest = rest + 1e-3 * everything
+        weights = mvdr_weights_rtf(rtf_gevd(own, rest, reference), rest, reference)
+        output[talking] = kernels.beamform(block, weights) * gates[:, None]
+        return output
