@@ -15,6 +15,7 @@ from torch_rtf.pipelines.meeting.evidence import Evidence
 from torch_rtf.pipelines.meeting.paper_chain import PaperChain
 from torch_rtf.pipelines.meeting.plan import Plan, runs
 from torch_rtf.pipelines.meeting.records import Segment, Speaker
+from torch_rtf.pipelines.meeting.salience import restart
 from torch_rtf.pipelines.meeting.state import State
 from torch_rtf.pipelines.recording import Recording
 from torch_rtf.pipelines.sections import Grid
@@ -54,7 +55,7 @@ class OfflineMeeting:
         # A first look settles the gains and the noise, so the opening seconds fare like the rest.
         for block in grid.specgram(grid.sections[0])[0].split(_BLOCK, -1)[:_FIRST_BLOCKS]:
             evidence(block, state)
-        del state["past_power"], state["minima"]
+        restart(state)
         widths = len(plan.dictionary.separation), 1
         cues = Cues(*(np.zeros((grid.frames, width), np.float32) for width in widths))
         for section in grid.sections:

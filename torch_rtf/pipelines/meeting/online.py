@@ -18,6 +18,8 @@ from torch_rtf.pipelines.meeting.state import State
 from torch_rtf.pipelines.sections import ENVELOPE
 
 _LONGEST_LATENCY = 0.25
+# Transformed together, which is faster as long as they stay in cache.
+_BLOCKS_AT_ONCE = 8
 
 
 def _as_state(tracker: Tracker) -> State:
@@ -72,62 +74,73 @@ class OnlineMeeting:
         state["opened"] = torch.tensor(opened, dtype=torch.int64, device="cpu")
         return ended
 
-    def _handle(self, samples: Tensor, state: State) -> tuple[np.ndarray, Tensor]:
-        """One block's ``(time, speaker)`` activity and its finished ``(speaker, sample)``."""
-        plan, unit = self._plan, float(state["unit"])
-        if not unit and (peak := float(samples.abs().max())):
-            # A power of two from the first sound keeps squares in range at any gain.
-            unit = 2.0 ** round(math.log2(peak))
-            state["unit"] = torch.tensor(unit, dtype=torch.float32, device="cpu")
-        block = kernels.analyse(samples / (unit or 1), plan.n_fft, plan.hop)
-        cues = self._evidence(block, state)
+    def _handle(self, block: Tensor, state: State) -> tuple[np.ndarray, Tensor]:
+        """One block's ``(time, speaker)`` activity and ``(speaker, freq, time)`` beams."""
+        plan, cues = self._plan, self._evidence(block, state)
         tracker, active = _tracker_in(state).advance(cues, plan.seating, plan.seats is None)
         state.update(_as_state(tracker))
-        reference = (
-            live_channels(state)[0] if plan.reference_channel is None else plan.reference_channel
-        )
+        asked = plan.reference_channel
+        reference = live_channels(state)[0] if asked is None else asked
         # A turn that begins within the block is heard from the block's start.
         heard = np.broadcast_to(active.any(0), active.shape)
-        beams = self._separate(block, heard, tracker.positions.tolist(), reference, state)
-        tracks = kernels.synthesise(beams, plan.n_fft, plan.hop) * (unit / ENVELOPE)
+        return active, self._separate(block, heard, tracker.positions.tolist(), reference, state)
+
+    def _unit(self, samples: Tensor, state: State) -> float:
+        """A power of two from the first block with sound, which keeps squares in range."""
+        if not state["unit"]:
+            blocks = samples.unfold(-1, self._block + self._overlap, self._block)
+            if peak := next(filter(None, blocks.abs().amax((0, 2)).tolist()), 0):
+                unit = 2.0 ** round(math.log2(peak))
+                state["unit"] = torch.tensor(unit, dtype=torch.float32, device="cpu")
+        return float(state["unit"]) or 1.0
+
+    @torch.inference_mode()  # about a tenth faster than no_grad, with so many small steps
+    def _advance(self, samples: Tensor, state: State) -> tuple[list[Segment], Tensor]:
+        """Whole blocks with the overlap before them, to ended segments and finished samples."""
+        plan, unit = self._plan, self._unit(samples, state)
+        received, handled = state["clock"].tolist()
+        specgram = kernels.analyse(samples / unit, plan.n_fft, plan.hop)
+        segments, parts, frames = [], [], self._block // plan.hop
+        for first in range(0, specgram.shape[-1], frames):
+            active, beams = self._handle(specgram[..., first : first + frames], state)
+            segments += self._segments(active, handled // plan.hop + first, received, state)
+            parts.append(beams.mT.flatten(1))
+        joined = joined_tracks(parts, len(parts[-1]), specgram).unflatten(1, (-1, plan.bins))
+        tracks = kernels.synthesise(joined.mT, plan.n_fft, plan.hop).mul_(unit / ENVELOPE)
         tracks[: len(state["tail"]), : self._overlap] += state["tail"]
-        state["tail"] = tracks[:, self._block :]
-        return active, tracks[:, : self._block]
+        count = samples.shape[-1] - self._overlap
+        state["tail"] = tracks[:, count:].clone()
+        state["clock"] = torch.tensor([received, handled + count], device="cpu")
+        inside = slice(max(0, self._overlap - handled), received + self._overlap - handled)
+        return segments, tracks[:, :count][:, inside]
 
     def step(self, chunk: Tensor, state: State, *, is_last: bool = False) -> tuple[Meeting, State]:
         state, (received, handled) = dict(state), state["clock"].tolist()
-        received, waiting = (
-            received + chunk.shape[-1],
-            torch.cat([state["waiting"].to(chunk.device), chunk], -1),
-        )
+        received += chunk.shape[-1]
+        state["clock"] = torch.tensor([received, handled], device="cpu")
+        waiting = torch.cat([state["waiting"], chunk], -1)
         if is_last:
             waiting = pad(waiting, (0, self._overlap + -waiting.shape[-1] % self._block))
-        segments, parts, start = [], [], 0
-        for start in range(self._block, waiting.shape[-1] - self._overlap + 1, self._block):
-            active, tracks = self._handle(
-                waiting[:, start - self._block : start + self._overlap], state
-            )
-            segments += self._segments(active, handled // self._plan.hop, received, state)
-            parts.append(
-                tracks[:, max(0, self._overlap - handled) : received + self._overlap - handled]
-            )
-            handled += self._block
-        speakers = self.speakers(state)
+        segments, parts = [], []
+        while count := min((waiting.shape[-1] - self._overlap) // self._block, _BLOCKS_AT_ONCE):
+            ended, tracks = self._advance(waiting[:, : count * self._block + self._overlap], state)
+            segments += ended
+            parts.append(tracks)
+            waiting = waiting[:, count * self._block :]
+        state["waiting"], speakers = waiting.clone(), self.speakers(state)
         if is_last:
-            segments += self._segments(
-                np.zeros((1, len(speakers)), bool), handled // self._plan.hop, received, state
+            end, silent = (
+                int(state["clock"][1]) // self._plan.hop,
+                np.zeros((1, len(speakers)), bool),
             )
-        state["waiting"] = waiting[:, start:].clone()
-        state["clock"] = torch.tensor([received, handled], device="cpu")
+            segments += self._segments(silent, end, received, state)
         return Meeting(segments, joined_tracks(parts, len(speakers), chunk), speakers), state
 
 
 def joined_tracks(parts: list[Tensor], speakers: int, like: Tensor) -> Tensor:
     """Speakers who are found later are silent in earlier parts."""
-    rows = [
-        pad(each, (0, 0, 0, speakers - len(each)))
-        if len(each)
-        else like.new_zeros(speakers, each.shape[-1])
-        for each in parts
-    ]
-    return torch.cat([like.new_zeros(speakers, 0), *rows], -1)
+    joined, start = like.new_zeros(speakers, sum(each.shape[-1] for each in parts)), 0
+    for each in parts:
+        joined[: len(each), start : start + each.shape[-1]] = each
+        start += each.shape[-1]
+    return joined

@@ -19,7 +19,7 @@ from torch_rtf.pipelines.meeting.state import State, accumulate
 
 _PREDICTION = Prediction(taps=5, delay=4)
 # Frames wait at most this long, and for at most this share of what a speaker has said so far.
-_LONGEST_WAIT, _WAIT_SHARE = 96, 0.7
+_LONGEST_WAIT, _WAIT_SHARE = 192, 0.7
 # Fewer frames are not worth solving WPE again for.
 _WPE_FRAMES = 32
 _PRIOR_FRAMES = 0.5
@@ -93,7 +93,7 @@ class Recursive:
         return prior
 
     def _learn(self, frames: Tensor, active: np.ndarray, seats: list[int], state: State) -> None:
-        every = EVERY if len(active) >= _LONGEST_WAIT else 1
+        every = EVERY if len(active) >= _LONGEST_WAIT // 2 else 1
         dry = _dereverberated(frames, every, state)
         talking = np.flatnonzero(active[::every].any(0)).tolist()
         classes = [0, *(each + 1 for each in talking)]

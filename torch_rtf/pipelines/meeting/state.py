@@ -3,12 +3,19 @@
 A stage may bind new tensors there but never changes one, so a shallow copy is a snapshot.
 """
 
+import math
+
 from torch import Tensor
 
 State = dict[str, Tensor]
 
-# For each frame of 16 ms.
-_FORGETTING = 0.9995
+# In frames of 16 ms.
+_MEMORY = 1800
+
+
+def fading(frames: float) -> float:
+    """What is left of a statistic after so many frames."""
+    return math.exp(-frames / _MEMORY)
 
 
 def accumulate(
@@ -16,6 +23,6 @@ def accumulate(
 ) -> list[Tensor]:
     """Adds to these classes' sums, each of which fades only while its class is heard."""
     keys = [f"{name}_{each}" for each in classes]
-    for key, new, kept in zip(keys, sums, (_FORGETTING**frames).tolist(), strict=True):
+    for key, new, kept in zip(keys, sums, map(fading, frames.tolist()), strict=True):
         state[key] = new.add(state[key], alpha=kept) if key in state else new.clone()
     return [state[key] for key in keys]
