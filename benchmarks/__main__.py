@@ -20,7 +20,7 @@ SECTIONS = {
     "manifold-speed": "manifold.speed",
     "meeting": "meeting.diarization",
     "meeting-real": "meeting.real_recordings",
-    "meeting-speed": "meeting.speed",
+    "meeting-speed": "meeting_speed.speed",
     "meeting-wer": "meeting.transcription",
     "beamformers": "front_ends.beamformers",
     "training": "front_ends.training_step",

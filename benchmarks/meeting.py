@@ -1,30 +1,27 @@
-"""The meeting separator on rooms and speakers that it was not tuned on, and beside its peers."""
+"""The meeting separator on rooms and speakers that it was not tuned on."""
 
 import sys
 from collections import defaultdict
-from functools import partial
 
 import numpy as np
 import torch
 from scipy.ndimage import uniform_filter1d
 
 from benchmarks import measured, meeting_scenes
-from benchmarks.measure import check_agreement, milliseconds, print_table, race, seconds
+from benchmarks.measure import print_table
 from benchmarks.measured import RATE
-from benchmarks.meeting_scenes import ARRAYS, Scene, dictionary_for
-from torch_rtf import STFT, WPE, MeetingSeparator, SpatialDictionary
+from benchmarks.meeting_scenes import ARRAYS, CONDITIONS, Scene, dictionary_for
+from torch_rtf import STFT, MeetingSeparator, SpatialDictionary
 from torch_rtf.acoustics.geometry import preset
 from torch_rtf.acoustics.propagation import steering_vectors, unit_vectors
 from torch_rtf.experiments import meeting_scores as scores
 from torch_rtf.experiments.meetings import reference_segments
 from torch_rtf.io.tables import read_table
-from torch_rtf.mixture import densities
-from torch_rtf.mixture.em import fit_mixture
 from torch_rtf.pipelines.meeting.plan import runs
 from torch_rtf.pipelines.meeting.records import Segment
 
 MODES = ("online", "offline")
-MEETINGS = 4
+MEETINGS, EIGENMIKE_MEETINGS = 9, 6
 
 
 def srp_phat(scene: Scene, array: str) -> list[Segment]:
@@ -81,9 +78,8 @@ def diarization(device: torch.device) -> None:
     def row(label: str, cases: list[tuple[str, str, int]]) -> list[object]:
         found, gains = defaultdict(list), defaultdict(list)
         for array, condition, seed in cases:
-            scene = meeting_scenes.scene(
-                array, condition, seed, seconds=30 if array == "eigenmike" else 40
-            )
+            seconds = 45 if array == "eigenmike" else 75
+            scene = meeting_scenes.scene(array, condition, seed, seconds=seconds)
             for mode in MODES:
                 score, _, own = separated(scene, array, mode, device)
                 found[mode].append(score)
@@ -106,19 +102,23 @@ def diarization(device: torch.device) -> None:
             ratios,
         ]
 
+    counts = dict.fromkeys(ARRAYS, MEETINGS) | {"eigenmike": EIGENMIKE_MEETINGS}
     groups = {
-        a: [(a, "babble", 400 + 10 * n + i) for i in range(MEETINGS // (1 + (n == 3)))]
-        for n, a in enumerate(ARRAYS)
+        array: [(array, "babble", 3000 + 100 * n + i) for i in range(count)]
+        for n, (array, count) in enumerate(counts.items())
     }
-    for first, condition in (500, "array errors"), (600, "point noise"):
-        groups[condition] = [(ARRAYS[i % 3], condition, first + i) for i in range(3)]
+    for n, condition in enumerate(CONDITIONS[1:]):
+        # Every array meets every number of talkers.
+        groups[condition] = [
+            (ARRAYS[i // 3], condition, 3500 + 100 * n + i) for i in range(MEETINGS)
+        ]
     header = ["", "meetings", "DER %", "SRP-PHAT", "right count", "SI-SDR gain in overlap, dB"]
     print_table("Meetings, online / offline", header, (row(*each) for each in groups.items()))
 
 
 def transcription(device: torch.device) -> None:
     totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2, int))
-    seed = 300
+    seed = 4000
     while totals["distant microphone"][1] < 3000:
         array = ARRAYS[(seed := seed + 1) % 3]
         scene = meeting_scenes.scene(array, "babble", seed, seconds=120)
@@ -158,70 +158,3 @@ def real_recordings(device: torch.device) -> None:
         measured.data_folder() / "av163/array1.flac",
     ]
     print_table("Azimuths found in real recordings", ["clip", *MODES], map(row, paths))
-
-
-def speed(device: torch.device) -> None:
-    from nara_wpe.wpe import wpe_v8
-    from ssspy.bss.cacgmm import CACGMM
-
-    mixture = meeting_scenes.scene("cube", "babble", 0, seconds=50).heard.mixture.to(device)
-    online, offline = (MeetingSeparator(dictionary_for("cube"), mode=m).to(device) for m in MODES)
-
-    def in_chunks() -> None:
-        state = None
-        for chunk in mixture.split(256, -1):
-            _, state = online.step(chunk, state)
-
-    jobs = {
-        "offline": partial(offline, mixture),
-        "online": partial(online, mixture),
-        "online, 16 ms chunks": in_chunks,
-    }
-    for each in online, offline:
-        each(mixture[:, : 8 * RATE])
-    rows = ([name, f"{mixture.shape[-1] / RATE / seconds(job):.0f}×"] for name, job in jobs.items())
-    print_table("Meetings on 8 microphones", ["", "real time"], rows)
-
-    # The cube's lowest bins are too ill-conditioned for any two implementations to agree on.
-    specgram = STFT(512)(mixture[:, : 8 * RATE] + 0.003 * torch.randn_like(mixture[:, : 8 * RATE]))[
-        :, 16:
-    ]
-    array = specgram.cpu().numpy().astype(np.complex128)
-    peer = CACGMM(
-        n_sources=4, permutation_alignment=False, record_loss=False, rng=np.random.default_rng(0)
-    )
-    peer(array, n_iter=0)
-    peer.mixing[:] = 1 / 4
-    z, start = (
-        densities.directions_of(specgram),
-        densities.cacg(torch.from_numpy(peer.covariance).to(specgram)),
-    )
-    posteriors = densities.evaluate(start, z)[0].softmax(0)
-    peer.update_posterior()
-    differences = [
-        check_agreement("ssspy", torch.from_numpy(peer.posterior).to(posteriors), posteriors, 1e-2)
-    ]
-    by_bin, layer = array.transpose(1, 0, 2), WPE(5, 3, iterations=2)
-    nara = partial(wpe_v8, by_bin, taps=5, delay=3, iterations=2)
-    differences.append(
-        check_agreement(
-            "nara_wpe", torch.from_numpy(nara()).transpose(0, 1).to(specgram), layer(specgram), 0.05
-        )
-    )
-    em = race({"ours": partial(fit_mixture, z, start, 5, adapt=True), "peer": peer.update_once})
-    em["ours"] /= 5
-    times = {
-        "cACG EM step, ssspy": em,
-        "WPE, nara_wpe": race({"ours": partial(layer, specgram), "peer": nara}),
-    }
-    rows = (
-        [
-            name,
-            milliseconds(t["ours"]),
-            milliseconds(t["peer"]),
-            f"{t['peer'] / t['ours']:.1f}×",
-            f"{d:.0e}",
-        ]
-        for (name, t), d in zip(times.items(), differences, strict=True)
-    )
-    print_table("8 microphones, 8 s", ["", "ms", "peer", "ratio", "differs by"], rows)

@@ -23,7 +23,8 @@ class Diarization(NamedTuple):
     error: float  #: seconds missed, falsely found or confused, overlap included
     speech: float  #: seconds in the reference
     names: dict[str, str]  #: from the reference's speakers to the matching ones that were found
-    is_count_right: bool  #: of the speakers with 3 s of speech or more
+    #: Talkers with under 3 s of speech are left out, found or not. Any stray speaker counts.
+    is_count_right: bool
 
 
 def score_diarization(
@@ -39,10 +40,11 @@ def score_diarization(
     metric, whole = DiarizationErrorRate(collar=_COLLAR), core.Timeline([core.Segment(0, seconds)])
     parts = metric(*annotations, uem=whole, detailed=True)
     names = {true: own for own, true in metric.optimal_mapping(*annotations, uem=whole).items()}
-    counts = {sum(time >= _LEAST_SECONDS for _, time in each.chart()) for each in annotations}
-    return Diarization(
-        parts["diarization error rate"] * parts["total"], parts["total"], names, len(counts) == 1
-    )
+    brief = {name for name, time in annotations[0].chart() if time < _LEAST_SECONDS}
+    counted = set(annotations[1].labels()) - {names.get(name) for name in brief}
+    is_count_right = len(counted) == len(annotations[0].labels()) - len(brief)
+    error = parts["diarization error rate"] * parts["total"]
+    return Diarization(error, parts["total"], names, is_count_right)
 
 
 def gate(

@@ -19,8 +19,8 @@ from torch_rtf.kernels.loading import scale
 EVERY = 2
 _LOADING = 1e-4
 # The Wiener filter removes more of the other speakers than MVDR does, but costs words.
-_WIENER_SHARE = 0.25
-_OVERSUBTRACTION, _LEAST_GAIN = 2, 0.4
+_WIENER_SHARE = 0.35
+_OVERSUBTRACTION, _LEAST_GAIN = 2, 0.35
 
 
 class Prediction(NamedTuple):
