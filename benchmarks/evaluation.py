@@ -63,11 +63,9 @@ def _by_loop(scenes: sofer.Scenes, reference: int, snrs: tuple[float, ...]) -> l
 
 def protocol_speed(device: torch.device) -> None:
     """With the two estimators that a plain loop has. Ours also mixes its scenes in that time."""
-    snrs, region, count = (
-        (-10, -6, -2, 2, 6, 10),
-        manifold.simulated(0.3),
-        8 if device.type == "cpu" else 256,
-    )
+    snrs = (-10, -6, -2, 2, 6, 10)
+    region = manifold.simulated(0.3)
+    count = 8 if device.type == "cpu" else 256
     protocol = dataclasses.replace(
         manifold.protocol(device, snrs),
         estimators={"gevd": "gevd", "true": "true_rtf"},

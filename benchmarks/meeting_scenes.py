@@ -74,10 +74,8 @@ def scene(
         list(voices)[i] for i in torch.randperm(len(voices), generator=generator)[: 4 + seed % 3]
     ]
     turns = meetings.random_turns({name: voices[name] for name in names}, seconds, RATE, generator)
-    seats, snr_db = (
-        meetings.seat_positions(len(names), generator),
-        3 + 12 * float(torch.rand((), generator=generator)),
-    )
+    seats = meetings.seat_positions(len(names), generator)
+    snr_db = 3 + 12 * float(torch.rand((), generator=generator))
     rirs = _responses(array, seats, condition == "array errors", generator)
     samples = max(each.start + len(each.speech) for each in turns) + RATE
     noise = sum(

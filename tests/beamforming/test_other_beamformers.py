@@ -39,10 +39,8 @@ def test_weights_match_espnet():
         )
         < 1e-5
     )
-    ours, theirs = (
-        F.gev_weights(psd_s, psd_n, loading=0),
-        peer.get_gev_vector(psd_n, psd_s, mode="evd"),
-    )
+    ours = F.gev_weights(psd_s, psd_n, loading=0)
+    theirs = peer.get_gev_vector(psd_n, psd_s, mode="evd")
     assert error(ours / ours[..., :1], theirs / theirs[..., :1]) < 1e-5
     rtfs = complex_noise(2, 3, 9, 4, dtype=torch.complex128)
     expected = peer.get_lcmv_vector_with_rtf(psd_n, rtfs.movedim(1, -1), 1)
@@ -76,10 +74,8 @@ def test_a_reference_vector_and_the_best_reference(backend, name):
 
 @pytest.mark.parametrize("name", ["mvdr", "souden"])
 def test_a_stream_is_causal_resumes_exactly_and_trains(backend, name):
-    inputs, layer = (
-        mixture(2, frames=64),
-        CausalMaskBeamformer(1, forgetting=1, block=16, beamformer=name),
-    )
+    inputs = mixture(2, frames=64)
+    layer = CausalMaskBeamformer(1, forgetting=1, block=16, beamformer=name)
     whole, _ = layer(*inputs)
     assert torch.equal(whole[..., :16], inputs[0][:, 1, :, :16])
     so_far = [mask * (torch.arange(64) < 48) for mask in inputs[1:]]

@@ -33,10 +33,8 @@ def test_a_file_and_a_pipe_agree(torch_rtf, pcm, monkeypatch):
         )[0]
         == 0
     )
-    segments, speakers = (
-        read_rttm(Path("a/our talk.rttm")),
-        json.loads(Path("a/our talk.json").read_text())["speakers"],
-    )
+    segments = read_rttm(Path("a/our talk.rttm"))
+    speakers = json.loads(Path("a/our talk.json").read_text())["speakers"]
     assert segments == read_rttm(Path("b/stdin.rttm")) and {
         each.speaker for each in segments
     } == set(speakers)

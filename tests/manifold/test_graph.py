@@ -42,10 +42,8 @@ def test_at_full_rank_a_point_projects_onto_itself(device):
 
 
 def test_batches_and_queries_are_independent_and_scale_is_irrelevant(device):
-    points, queries = (
-        torch.stack([spiral(50), 1e4 * spiral(50)]),
-        torch.stack([spiral(7), 1e4 * spiral(7)]),
-    )
+    points = torch.stack([spiral(50), 1e4 * spiral(50)])
+    queries = torch.stack([spiral(7), 1e4 * spiral(7)])
     together = NystromExtension.fit(points, epsilon=0.2, rank=8)(queries)
     alone = NystromExtension.fit(points[1] / 1e4, epsilon=0.2, rank=8)
     assert error(alone(queries[1] / 1e4), together[1] / 1e4) < 1e-4

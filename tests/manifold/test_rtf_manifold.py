@@ -109,10 +109,8 @@ def test_a_dead_reference_is_replaced(manifold):
 def test_a_saved_manifold_gives_identical_output(manifold, tmp_path, device):
     pytest.importorskip("safetensors")
     manifold.save(tmp_path / "room.safetensors")
-    loaded, psds = (
-        RTFManifold.load(tmp_path / "room.safetensors").to(device),
-        covariances(patch(2), 0)[:2],
-    )
+    loaded = RTFManifold.load(tmp_path / "room.safetensors").to(device)
+    psds = covariances(patch(2), 0)[:2]
     for method in "forward", "locate":
         assert all(
             map(torch.equal, getattr(loaded, method)(*psds), getattr(manifold, method)(*psds))

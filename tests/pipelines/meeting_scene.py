@@ -19,11 +19,9 @@ AZIMUTHS = {"cori": 32.0, "john": 125.0, "ljspeech": 281.0}
 def meeting(array="libricss", sway=0.0, snr_db=15):
     """What is heard, the true segments, and the noise alone. Every other turn is ``sway`` aside."""
     with torch.device("cpu"):
-        generator, room, centre = (
-            generator_for(0),
-            Room((5.5, 4.6, 2.7), 0.3),
-            torch.tensor([2.6, 2.2, 0.8]),
-        )
+        generator = generator_for(0)
+        room = Room((5.5, 4.6, 2.7), 0.3)
+        centre = torch.tensor([2.6, 2.2, 0.8])
         turns = meetings.random_turns(by_speaker(utterances_in(BUNDLED)), 18, RATE, generator)
         azimuths = torch.tensor([*AZIMUTHS.values()])
         azimuths = torch.cat([azimuths, azimuths + sway / 1.1 * 57.3])

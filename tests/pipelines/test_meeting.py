@@ -44,10 +44,8 @@ def test_three_talkers_are_found_and_separated(device, mode, chain, least):
 @pytest.mark.parametrize("trouble", ["sway", "dead microphone", "line", "8 kHz"])
 @pytest.mark.filterwarnings("ignore:A line array")
 def test_still_three_speakers(mode, trouble):
-    array, rate = (
-        "line:5:0.2" if trouble == "line" else "libricss",
-        8000 if trouble == "8 kHz" else RATE,
-    )
+    array = "line:5:0.2" if trouble == "line" else "libricss"
+    rate = 8000 if trouble == "8 kHz" else RATE
     heard, reference, _ = meeting(array, 0.1 * (trouble == "sway"))
     mixture = resample(heard.mixture, RATE, rate) * 2.0**31
     mixture[0] *= trouble != "dead microphone"

@@ -73,10 +73,8 @@ class MaskBeamformer(nn.Module):
         self.estimator = estimator
         self.loading = check_number("loading", loading, 0)
         self.noise_weight = check_number("noise_weight", noise_weight, 0)
-        self.taps, self.delay = (
-            check_integer("taps", taps, 1, 100),
-            check_integer("delay", delay, 1, 100),
-        )
+        self.taps = check_integer("taps", taps, 1, 100)
+        self.delay = check_integer("delay", delay, 1, 100)
 
     def forward(
         self,

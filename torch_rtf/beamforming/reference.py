@@ -55,10 +55,8 @@ def mixed_reference(filters: Tensor, shares: Tensor) -> Tensor:
 def best_reference(filters: Tensor, psd_s: Tensor, psd_n: Tensor) -> Tensor:
     """One-hot ``(..., channel)``: the column with the best SNR over all bins (Erdogan, 2016)."""
     channels = psd_s.shape[-1]
-    as_frames, zeros = (
-        filters[..., :channels, :].transpose(-3, -2),
-        psd_s.real.new_zeros(psd_s.shape[:-2]),
-    )
+    as_frames = filters[..., :channels, :].transpose(-3, -2)
+    zeros = psd_s.real.new_zeros(psd_s.shape[:-2])
     speech, noise = (
         each.sum(-2) for each in kernels.quadratic_forms(as_frames, [psd_s, psd_n], [zeros, zeros])
     )

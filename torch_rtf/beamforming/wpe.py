@@ -122,10 +122,8 @@ class WPE(nn.Module):
 
     def __init__(self, taps: int = 10, delay: int = 3, *, iterations: int = 3) -> None:
         super().__init__()
-        self.taps, self.delay = (
-            check_integer("taps", taps, 1, 100),
-            check_integer("delay", delay, 1, 100),
-        )
+        self.taps = check_integer("taps", taps, 1, 100)
+        self.delay = check_integer("delay", delay, 1, 100)
         self.iterations = check_integer("iterations", iterations, 1)
 
     def forward(self, specgram: Tensor, *, lengths: Tensor | None = None) -> Tensor:

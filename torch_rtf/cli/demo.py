@@ -19,11 +19,9 @@ from torch_rtf.io.writing import write_audio
 
 @torch.no_grad()
 def run(request: Request, options: Options) -> int:
-    folder, enhancer, device = (
-        Path(request.output),
-        enhancer_from(options, RATE),
-        device_from(options),
-    )
+    folder = Path(request.output)
+    enhancer = enhancer_from(options, RATE)
+    device = device_from(options)
     speech, noise = noisy_room(
         check_number("snr", options["snr"], -60, 100),
         check_number("t60", options["t60"], 0.15, 1),

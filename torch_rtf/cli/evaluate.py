@@ -73,10 +73,8 @@ def regions_from(options: Options, sources: int) -> dict[str, Callable[[], sofer
     microphones = microphones_from(options["array"]["geometry"]).float() + torch.tensor(
         mirage.ARRAY_CENTRE
     )
-    grid, reference = (
-        mirage.grid(_QUICK_GRID if options["size"] == "quick" else mirage.GRID_SHAPE),
-        _reference(options, len(microphones)),
-    )
+    grid = mirage.grid(_QUICK_GRID if options["size"] == "quick" else mirage.GRID_SHAPE)
+    reference = _reference(options, len(microphones))
     noisy = torch.tensor(mirage.NOISE_POSITIONS[:sources])
     if sources > len(noisy):
         noisy = around_the_walls(room["size"], sources, generator_for("walls"))
@@ -195,10 +193,8 @@ def run(request: Request, options: Options) -> int:
     if options["scenes"] is not None:
         check_integer("scenes", options["scenes"], 1)
     experiments = {"sofer2021": _sofer, "ito2017": _ito}
-    work, folder = (
-        experiments[check_choice("experiment", options["experiment"], experiments)](options),
-        Path(request.output),
-    )
+    work = experiments[check_choice("experiment", options["experiment"], experiments)](options)
+    folder = Path(request.output)
     with open_run(folder, options) as job, tqdm(unit=" scenes", disable=None, leave=False) as bar:
         for done in work(job):
             bar.update(done)

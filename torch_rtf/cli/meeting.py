@@ -149,10 +149,8 @@ def _from_pipe(request: Request, options: Options, array: _Array) -> int:
         raise ValueError(
             "Standard input is read once, online: drop other inputs, -m, --rttm and mode=offline."
         )
-    rate, present = (
-        check_sample_rate(options["sample_rate"]),
-        check_integer("channels_in", options["channels_in"], 1, MOST_CHANNELS),
-    )
+    rate = check_sample_rate(options["sample_rate"])
+    present = check_integer("channels_in", options["channels_in"], 1, MOST_CHANNELS)
     picked, separator = array.channels(present, "Standard input"), array.separator(rate, "online")
 
     def parts() -> Iterator[Meeting]:
@@ -173,10 +171,8 @@ def _from_pipe(request: Request, options: Options, array: _Array) -> int:
 
 def run(request: Request, options: Options) -> int:
     check_flag("plot", options["plot"])
-    array, mode = (
-        _Array(request, options),
-        "offline" if options["mode"] == "auto" else options["mode"],
-    )
+    array = _Array(request, options)
+    mode = "offline" if options["mode"] == "auto" else options["mode"]
     if Path(request.output).is_file():
         raise ValueError(f"{request.output} is a file. Name a folder for the meeting's outputs.")
     if Path("-") in request.inputs:

@@ -29,15 +29,11 @@ def run(request: Request, options: Options) -> int:
     }.items():
         check_integer(key, options[key], least)
     check_number("learning_rate", options["learning_rate"], 0)
-    seconds, trouble = (
-        check_number("seconds", options["seconds"], 0.5, 60),
-        check_number("trouble", options["trouble"], 0, 1),
-    )
-    device, seed, microphones = (
-        device_from(options),
-        options["seed"],
-        microphones_from(options["array"]).float(),
-    )
+    seconds = check_number("seconds", options["seconds"], 0.5, 60)
+    trouble = check_number("trouble", options["trouble"], 0, 1)
+    device = device_from(options)
+    seed = options["seed"]
+    microphones = microphones_from(options["array"]).float()
     if device.type == "cuda" and "LOCAL_RANK" in os.environ:
         torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
     manifold = RTFManifold.load(request.manifold) if request.manifold else None

@@ -64,10 +64,8 @@ class Clips(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
         voice, room, seat, spot, length, level, kind, spoil, how = torch.rand(
             9, generator=generator
         ).tolist()
-        rirs, samples = (
-            self.rooms[int(room * len(self.rooms))],
-            int(self.seconds * RATE * (0.6 + 0.4 * length)),
-        )
+        rirs = self.rooms[int(room * len(self.rooms))]
+        samples = int(self.seconds * RATE * (0.6 + 0.4 * length))
         dry = excerpt(self.corpus[int(voice * len(self.corpus))].read(RATE), samples, generator)
         speech = spatialise(dry, rirs[int(seat * _SEATS)])
         source = Noise(1, -35, self.recording if kind < 0.5 else None)

@@ -84,10 +84,8 @@ class Protocol:
 
     def run(self, index: int) -> tuple[list[Row], dict[str, Tensor]]:
         """One meeting's rows, and the first talker as each method hears them."""
-        generator, voices = (
-            generator_for(self.seed, "meeting", index),
-            by_speaker(list(self.corpus)),
-        )
+        generator = generator_for(self.seed, "meeting", index)
+        voices = by_speaker(list(self.corpus))
         order = torch.randperm(len(voices), generator=generator)[
             : _MOST_TALKERS if self.pattern else 4 + index % 3
         ]
@@ -99,10 +97,8 @@ class Protocol:
         names = list(dict.fromkeys(each.speaker for each in turns))
         noise = self._noise(max(each.start + len(each.speech) for each in turns) + RATE, generator)
         rirs = self._responses(meetings.seat_positions(len(names), generator))
-        heard, reference = (
-            meetings.hear(turns, names, rirs, noise, self.snr_db, RATE),
-            meetings.reference_segments(turns, RATE),
-        )
+        heard = meetings.hear(turns, names, rirs, noise, self.snr_db, RATE)
+        reference = meetings.reference_segments(turns, RATE)
 
         tracks = {"headset": heard.dry, "distant microphone": heard.mixture[0].expand_as(heard.dry)}
         scores: dict[str, Row] = {name: {} for name in (*tracks, *self._separators)}

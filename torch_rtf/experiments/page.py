@@ -105,10 +105,8 @@ def _table(table: Table) -> str:
 def _examples(run: Path, label: str, has_audio: bool) -> str:
     names = json.loads((run / "examples" / "names.json").read_text("utf-8"))
     read = [read_audio(run / "examples" / f"{number}.wav") for number in range(len(names))]
-    signals, rate = (
-        {name: waveform[0] for name, (waveform, _) in zip(names, read, strict=True)},
-        read[0][1],
-    )
+    signals = {name: waveform[0] for name, (waveform, _) in zip(names, read, strict=True)}
+    rate = read[0][1]
     players = "".join(
         f"<tr><td>{escape(name)}<td>{_player(each, rate)}"
         for name, each in signals.items()

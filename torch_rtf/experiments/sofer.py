@@ -108,10 +108,8 @@ class Protocol:
             dry.append(excerpt(utterance.read(RATE), SPEECH_SAMPLES, generator))
             noises.append(self.noise.heard(noise_rirs, NOISE_SAMPLES + SPEECH_SAMPLES, generator))
         rirs = region.rirs[region.test[torch.tensor(indices) % len(region.test)]]
-        speech, noise = (
-            spatialise(torch.stack(dry).to(self.device), rirs.to(self.device)),
-            torch.stack(noises),
-        )
+        speech = spatialise(torch.stack(dry).to(self.device), rirs.to(self.device))
+        noise = torch.stack(noises)
         noise = (
             noise
             * noise_gain(

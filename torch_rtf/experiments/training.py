@@ -46,11 +46,9 @@ class MaskNetwork(nn.Module):
 class FrontEnd(nn.Module):
     def __init__(self, beamformer: nn.Module, n_fft: int = 512) -> None:
         super().__init__()
-        self.stft, self.network, self.beamformer = (
-            STFT(n_fft),
-            MaskNetwork(n_fft // 2 + 1),
-            beamformer,
-        )
+        self.stft = STFT(n_fft)
+        self.network = MaskNetwork(n_fft // 2 + 1)
+        self.beamformer = beamformer
 
     def forward(self, mixture: Tensor, lengths: Tensor) -> Tensor:
         specgram, frames = self.stft(mixture), self.stft.frames(lengths)
@@ -61,10 +59,8 @@ class FrontEnd(nn.Module):
 def loss_of(output: Tensor, target: Tensor) -> Tensor:
     """Negative SI-SDR between -30 and 30 dB. A silent target teaches nothing."""
     size = target.norm(dim=-1, keepdim=True)
-    unit, output = (
-        target / size.masked_fill(size == 0, 1),
-        output / size.masked_fill(size == 0, torch.inf),
-    )
+    unit = target / size.masked_fill(size == 0, 1)
+    output = output / size.masked_fill(size == 0, torch.inf)
     wanted, total = (output * unit).sum(-1).square(), output.square().sum(-1)
     floor = 1e-3 * total + 1e-8
     return 10 * ((total - wanted + floor) / (wanted + floor)).log10().mean()

@@ -71,10 +71,8 @@ def _scores(vectors: Tensor, matrices: tuple[Tensor, Tensor], caps: Tensor) -> T
 @torch.no_grad()
 def _search(steering: Tensor, matrices: tuple[Tensor, Tensor], caps: Tensor, count: int) -> Tensor:
     stride = -(-steering.shape[-1] // _POSITIONS_PER_STRIDE)
-    coarse, caps = (
-        (matrices[0][..., ::stride, :, :], matrices[1][..., ::stride, :, :]),
-        caps[..., ::stride],
-    )
+    coarse = (matrices[0][..., ::stride, :, :], matrices[1][..., ::stride, :, :])
+    caps = caps[..., ::stride]
     blocks = [steering[:, ::stride]]
     if not torch.compiler.is_compiling():
         budget = _SCORES_AT_ONCE.get(caps.device.type, 1 << 26)
@@ -145,10 +143,8 @@ def match(steering: Tensor, scatter: Tensor, psd_x: Tensor, psd_n: Tensor, refer
     halfway = kernels.hermitian_solve(
         noise.matrices, torch.cat([scale(psd_x, noise.gain), identity], -1)
     )
-    passed, inverse = (
-        kernels.hermitian_solve(noise.matrices, halfway[..., :channels].mH),
-        halfway[..., channels:],
-    )
+    passed = kernels.hermitian_solve(noise.matrices, halfway[..., :channels].mH)
+    inverse = halfway[..., channels:]
     # The metric's gain is a constant to autograd, and it cancels in the ratio of these two.
     indices, weights, vectors = _neighbours(steering, (passed, inverse), ratio.clamp(min=3))
 

@@ -77,10 +77,8 @@ class NystromExtension(nn.Module):
             )
         if count > LANDMARKS:
             landmarks = spread_sample(count, LANDMARKS, points.device)
-            real_points, real_values = (
-                real_points[..., landmarks, :],
-                real_values[..., landmarks, :],
-            )
+            real_points = real_points[..., landmarks, :]
+            real_values = real_values[..., landmarks, :]
 
         graph = solve_graph(real_points, plain_epsilon if epsilon is None else epsilon, rank)
         vectors, eigenvalues = graph.eigenvectors, graph.eigenvalues

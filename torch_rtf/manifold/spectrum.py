@@ -61,9 +61,7 @@ def leading_eigenpairs(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
     else:
         pairs = [_by_lanczos(each, count) for each in matrix.reshape(-1, size, size)]
         values, vectors = (torch.stack(each) for each in zip(*pairs, strict=True))
-        values, vectors = (
-            values.view(*matrix.shape[:-2], count),
-            vectors.reshape(*matrix.shape[:-1], count),
-        )
+        values = values.view(*matrix.shape[:-2], count)
+        vectors = vectors.reshape(*matrix.shape[:-1], count)
     signs = vectors.gather(-2, vectors.abs().argmax(-2, keepdim=True)).sign()
     return values.to(matrix), (vectors * signs).to(matrix)

@@ -64,10 +64,8 @@ def evaluate(components: Components, z: Directions) -> tuple[Tensor, Tensor]:
     """``(..., entry, freq, time)`` log densities, which are uniform in silence, and the forms."""
     matrices, offsets, density = components
     batch, channels = z.vectors.shape[:-3], z.vectors.shape[-3]
-    matrices, offsets = (
-        matrices.expand(*batch, *matrices.shape[-4:]),
-        offsets.expand(*batch, -1, -1),
-    )
+    matrices = matrices.expand(*batch, *matrices.shape[-4:])
+    offsets = offsets.expand(*batch, -1, -1)
     (forms,) = kernels.quadratic_forms(z.vectors, [matrices], [torch.zeros_like(offsets)])
     if density == "watson":
         log_density = forms + offsets.unsqueeze(-1)

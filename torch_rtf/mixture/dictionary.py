@@ -135,14 +135,10 @@ class SpatialDictionary(nn.Module):
             noise: A ``(channel, sample)`` recording of noise alone, to learn entry 0 from.
             trainable: Whether the entries are parameters.
         """
-        sample_rate, microphones = (
-            check_sample_rate(sample_rate),
-            geometry.checked_microphones(mic_positions),
-        )
-        n_fft, axis = (
-            check_n_fft(n_fft, sample_rate, _FRAME_SECONDS),
-            geometry.line_axis(microphones),
-        )
+        sample_rate = check_sample_rate(sample_rate)
+        microphones = geometry.checked_microphones(mic_positions)
+        n_fft = check_n_fft(n_fft, sample_rate, _FRAME_SECONDS)
+        axis = geometry.line_axis(microphones)
         aperture = 2 * float(microphones.norm(dim=-1).max())
         if distance is not None:
             distance = check_number("distance", distance, aperture)

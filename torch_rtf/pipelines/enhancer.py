@@ -9,12 +9,7 @@ from torch import Tensor, nn
 
 from torch_rtf import kernels
 from torch_rtf.acoustics.stft import check_n_fft, n_fft_like
-from torch_rtf.checks import (
-    check_integer,
-    check_number,
-    check_reference,
-    check_sample_rate,
-)
+from torch_rtf.checks import check_integer, check_number, check_reference, check_sample_rate
 from torch_rtf.manifold.rtf_manifold import RTFManifold
 from torch_rtf.pipelines import tracking
 from torch_rtf.pipelines.filters import Filters

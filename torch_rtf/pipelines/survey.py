@@ -34,10 +34,8 @@ def _frame_levels(recording: Recording, frame: int) -> tuple[Tensor, Tensor]:
     """``(item, channel, frame)`` standard deviations, and the level."""
     first, step = recording.read(0, 1)[..., 0].detach(), frame * _FRAMES_PER_READ
     # Allocated once: small results kept between large reads would fragment the heap by gigabytes.
-    levels, size = (
-        first.new_zeros(*first.shape, recording.samples // frame),
-        first.new_zeros(len(first)),
-    )
+    levels = first.new_zeros(*first.shape, recording.samples // frame)
+    size = first.new_zeros(len(first))
     for start in range(0, recording.samples, step):
         stretch = recording.read(start, min(start + step, recording.samples)).detach()
         count = stretch.shape[-1] // frame

@@ -65,11 +65,9 @@ def _batch_last(tensor: Tensor, axes: int) -> np.ndarray:
 
 def outer_sums(signal: Tensor, weights: list[Tensor], lengths: Tensor | None, *out: Tensor) -> None:
     run, count = _Pass(signal, lengths), len(weights)
-    masks, sums, totals = (
-        run.views(weights, 2),
-        run.views(out[:count], 3),
-        run.views(out[count:], 1),
-    )
+    masks = run.views(weights, 2)
+    sums = run.views(out[:count], 3)
+    totals = run.views(out[count:], 1)
     size = run.size(2 * count * masks[0].shape[1] * run.channels)
     outer.outer_sums(*size, run.signal, masks, run.lengths, sums, totals)
 

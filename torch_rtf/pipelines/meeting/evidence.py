@@ -79,10 +79,8 @@ class Evidence:
         if self._fixed is None or self._fixed[0] != live:
             roots = self._dictionary.complex_roots().detach()[:, self._band][:, ::_EVERY, live]
             fixed = self._dictionary.components_of(roots)
-            self._fixed, self._joined = (
-                (live, fixed, kernels.hermitian_inverse(fixed.matrices[0])),
-                None,
-            )
+            self._fixed = (live, fixed, kernels.hermitian_inverse(fixed.matrices[0]))
+            self._joined = None
         _, fixed, diffuse = self._fixed
         if self._joined is None or self._joined[0] is not learned:
             noise = Components(fixed.matrices[:1], fixed.offsets[:1], fixed.density)

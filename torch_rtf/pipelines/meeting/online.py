@@ -129,10 +129,8 @@ class OnlineMeeting:
             waiting = waiting[:, count * self._block :]
         state["waiting"], speakers = waiting.clone(), self.speakers(state)
         if is_last:
-            end, silent = (
-                int(state["clock"][1]) // self._plan.hop,
-                np.zeros((1, len(speakers)), bool),
-            )
+            end = int(state["clock"][1]) // self._plan.hop
+            silent = np.zeros((1, len(speakers)), bool)
             segments += self._segments(silent, end, received, state)
         return Meeting(segments, joined_tracks(parts, len(speakers), chunk), speakers), state
 
