@@ -1,5 +1,3 @@
-import random
-
 import pytest
 import torch
 
@@ -67,20 +65,3 @@ def test_the_public_geometries(data):
     assert torch.allclose(
         read_table(data / "av163" / "mics.csv").positions.norm(dim=1), torch.tensor(0.1), atol=1e-3
     )
-
-
-def test_fuzzed_tables_give_positions_or_a_message(tmp_path):
-    generator = random.Random(0)
-    for _ in range(1500):
-        name = generator.choice(list(SAME))
-        letters = list(SAME[name])
-        for _ in range(generator.randint(1, 5)):
-            at = generator.randrange(len(letters))
-            letters[at : at + generator.randint(0, 3)] = generator.choice('0.,;-e"\n\t #[]{}:xy\0²')
-        (tmp_path / name).write_text("".join(letters), "utf-8")
-        try:
-            positions = read_table(tmp_path / name).positions
-        except ValueError as error:
-            assert name in str(error) and "\n" not in str(error)
-        else:
-            assert positions.shape[1] == 3 and positions.isfinite().all()

@@ -72,8 +72,9 @@ def calibration_from(request: Request, options: Options) -> ResponseSet:
     found = read_responses(request.inputs[0], positions=request.positions, **settings)
     if isinstance(found.signals, torch.Tensor):
         return found._replace(signals=found.signals.to(device))
-    files = tqdm(found.signals, "reading", len(found.files), leave=False, disable=None)
-    return found._replace(signals=(each.to(device) for each in files))
+    # The bar also tells the models how many there are, so that too many are refused at once.
+    moved = (each.to(device) for each in found.signals)
+    return found._replace(signals=tqdm(moved, "reading", len(found.files), False, disable=None))
 
 
 def model_target(request: Request, found: ResponseSet, default_stem: str) -> Path:

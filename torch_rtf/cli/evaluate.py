@@ -185,7 +185,8 @@ def _ito(options: Options) -> Callable[[Run], Iterator[int]]:
     return work
 
 
-def run(request: Request, options: Options) -> int:
+def prepare(options: Options) -> Callable[[Run], Iterator[int]]:
+    """Checks the options. The work that it returns counts the scenes as it finishes them."""
     check_choice("size", options["size"], _MEETINGS)
     check_integer("shard", options["shard"], 0, check_integer("shards", options["shards"], 1) - 1)
     check_integer("seed", options["seed"], 0)
@@ -193,8 +194,11 @@ def run(request: Request, options: Options) -> int:
     if options["scenes"] is not None:
         check_integer("scenes", options["scenes"], 1)
     experiments = {"sofer2021": _sofer, "ito2017": _ito}
-    work = experiments[check_choice("experiment", options["experiment"], experiments)](options)
-    folder = Path(request.output)
+    return experiments[check_choice("experiment", options["experiment"], experiments)](options)
+
+
+def run(request: Request, options: Options) -> int:
+    work, folder = prepare(options), Path(request.output)
     with open_run(folder, options) as job, tqdm(unit=" scenes", disable=None, leave=False) as bar:
         for done in work(job):
             bar.update(done)

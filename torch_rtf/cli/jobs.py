@@ -2,13 +2,17 @@
 
 import copy
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, cast
 from unittest.mock import patch
 
 import hydra
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
@@ -19,13 +23,31 @@ from torch_rtf.cli.arguments import Request, config_package
 Options = dict[str, Any]
 
 
-def _run(request: Request, config: DictConfig) -> int:
-    """Hydra's containers stop here: commands get plain lists and dictionaries."""
+def _command(request: Request) -> ModuleType:
     if request.config_dir and str(request.config_dir) not in sys.path:
         # The modules that the user's configs name may lie beside them.
         sys.path.append(str(request.config_dir))
-    options = cast(Options, OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
-    return import_module(f"torch_rtf.cli.{request.command.replace('-', '_')}").run(request, options)
+    return import_module(f"torch_rtf.cli.{request.command.replace('-', '_')}")
+
+
+def _plain(config: DictConfig) -> Options:
+    """Hydra's containers stop here: commands get plain lists and dictionaries."""
+    return cast(Options, OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+
+
+def _composed(request: Request, overrides: Sequence[str]) -> Options:
+    with hydra.initialize_config_module(config_package(request.command), version_base="1.3"):
+        return _plain(hydra.compose(request.command, list(overrides)))
+
+
+def _check_each_job(request: Request) -> None:
+    """So that a bad value in the last job does not wait for all the others to finish."""
+    parsed = OverridesParser.create().parse_overrides(request.overrides)
+    if any(each.key_or_group == "hydra/sweeper" or "${" in str(each.input_line) for each in parsed):
+        return  # these jobs' values are known only as they are launched
+    for overrides in BasicSweeper.split_arguments(parsed, None)[0]:
+        # The device is that of the machine which runs the job.
+        _command(request).prepare(_composed(request, overrides) | {"device": "cpu"})
 
 
 def _quoted(text: object) -> str:
@@ -36,12 +58,14 @@ def _sweep(request: Request) -> int:
     def job(config: DictConfig) -> None:
         own = copy.copy(request)
         own.output = f"{Path(request.output, str(HydraConfig.get().job.num))}/"
-        if _run(own, config):
+        if _command(own).run(own, _plain(config)):
             raise ValueError(f"The job in {own.output} did not finish.")
 
     request.output = str(Path(request.output).absolute())
     if "${" in request.output:
         raise ValueError(f"Hydra cannot sweep into {request.output}. Name a folder without '${{'.")
+    if request.command == "evaluate":
+        _check_each_job(request)
     folder = _quoted(request.output)
     settings = (
         f"hydra.sweep.dir={folder}",
@@ -66,9 +90,8 @@ def run_jobs(request: Request) -> int:
     try:
         if request.multirun:
             return _sweep(request)
-        with hydra.initialize_config_module(config_package(request.command), version_base="1.3"):
-            config = hydra.compose(request.command, request.overrides)
-        return _run(request, config)
+        options = _composed(request, request.overrides)
+        return _command(request).run(request, options)
     except (HydraException, OmegaConfBaseException) as error:
         cause = str(error).splitlines()[0].rstrip(".")
         hint = (

@@ -75,8 +75,7 @@ def run(request: Request, options: Options) -> int:
     for progress in train(model, clips, held_out, Path(request.output), options, device):
         print(
             f"step {progress['step']}: {progress['si_sdr_gain']:+.1f} dB SI-SDR on unseen "
-            "speakers and "
-            f"rooms; largest gradient norm {progress['largest_gradient']:.3g}",
+            f"speakers and rooms; largest gradient norm {progress['largest_gradient']:.3g}",
             flush=True,
         )
     return 0

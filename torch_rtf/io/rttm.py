@@ -6,8 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from torch_rtf.files import write_text
-from torch_rtf.io.tables import read_text
+from torch_rtf.io.text import read_text
 from torch_rtf.pipelines.meeting.records import Segment
+
+_ABSENT = re.compile("<NA>", re.IGNORECASE)
+# What may follow the name: a confidence and a look-ahead time.
+_SCORE = re.compile(r"<?NA>?|[-+.,\de]+", re.IGNORECASE)
 
 
 def as_field(name: str) -> str:
@@ -15,29 +19,39 @@ def as_field(name: str) -> str:
     return re.sub(r"\s+", "_", name.strip()) or "_"
 
 
+def _fields(line: str) -> list[str]:
+    """Between tabs, a field may hold blanks."""
+    line = re.split(r";;|\s#", line)[0].strip()
+    by_tabs = [each.strip() for each in re.split(r"\t+", line)]
+    return by_tabs if len(by_tabs) >= 8 else line.split()
+
+
+def _segment(fields: list[str]) -> Segment:
+    if len(fields) < 8:
+        raise ValueError(f"it has only {len(fields)} fields")
+    is_shifted = len(fields) > 10 or not all(map(_SCORE.fullmatch, fields[8:]))
+    if is_shifted or _ABSENT.fullmatch(fields[7]):
+        raise ValueError("the speaker is not in the eighth field alone, so a name may hold a blank")
+    start, duration = (float(each.replace(",", ".")) for each in fields[3:5])
+    if not (start >= 0 and duration >= 0 and start + duration < math.inf):
+        raise ValueError("a time is negative or not finite")
+    return Segment(start, start + duration, fields[7])
+
+
 def read_rttm(path: Path, recording: str | None = None) -> list[Segment]:
     """The SPEAKER records. A file of several recordings needs the name of one."""
     recordings: dict[str, list[Segment]] = {}
     for number, line in enumerate(read_text(path).splitlines(), start=1):
-        fields = line.split(";;")[0].split()
-        if "\t" in line and len(by_tabs := line.split(";;")[0].strip().split("\t")) >= 8:
-            fields = [each.strip() for each in by_tabs]
-        if not fields or fields[0].upper() != "SPEAKER":
+        if not re.match(r"\s*SPEAKER\b", line, re.IGNORECASE):
             continue
         try:
-            start, duration = (float(each.replace(",", ".")) for each in fields[3:5])
-            if len(fields) > 10 and not fields[10].startswith("#"):
-                raise ValueError("it has more than ten fields, so a name may hold a blank")
-            if not (0 <= start < math.inf and 0 <= duration < math.inf):
-                raise ValueError("a time is negative or not finite")
-            recordings.setdefault(as_field(fields[1]), []).append(
-                Segment(start, start + duration, fields[7])
-            )
-        except (ValueError, IndexError) as error:
+            segment = _segment(fields := _fields(line))
+        except ValueError as error:
             raise ValueError(
                 f"Line {number} of {path} is not SPEAKER FILE 1 START DURATION <NA> <NA> NAME: "
                 f"{error}."
             ) from None
+        recordings.setdefault(as_field(fields[1]), []).append(segment)
     if not recordings:
         raise ValueError(f"{path} holds no SPEAKER records.")
     name = as_field(recording or "")

@@ -112,8 +112,7 @@ class NystromExtension(nn.Module):
             raise ValueError(
                 f"queries (..., query, feature) is {queries.dtype} {tuple(queries.shape)}, but the "
                 f"points had batch axes {tuple(self.keys.shape[:-2])} and {self.keys.shape[-1]} "
-                "real "
-                "features. Add any missing axis with unsqueeze."
+                "real features. Add any missing axis with unsqueeze."
             )
         centre, keys, biases, modes = (
             t.to(real.dtype) for t in (self.centre, self.keys, self.biases, self.modes)

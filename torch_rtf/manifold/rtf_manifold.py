@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from torch_rtf import kernels, storage
+from torch_rtf.acoustics.array_model import ArrayModel
 from torch_rtf.acoustics.calibration import specgrams
 from torch_rtf.acoustics.geometry import checked_sources
 from torch_rtf.acoustics.stft import check_n_fft
@@ -29,16 +30,14 @@ class Location(NamedTuple):
 
 def _steering_vectors(signals: Tensor | Iterable[Tensor], name: str, n_fft: int) -> Tensor:
     """Unit vectors ``(channel, position, freq)``: each position's top eigenvectors (eq. 6)."""
-    parts, count = [], 0
-    for specgram in specgrams(signals, name, n_fft):
-        if (count := count + len(specgram)) > MOST_POSITIONS:
-            raise ValueError(f"{name} has more than {MOST_POSITIONS} positions. Thin them out.")
+    parts = []
+    for specgram in specgrams(signals, name, n_fft, lambda _: MOST_POSITIONS):
         covariance = psd(specgram)
         identity = kernels.identity_like(covariance)
         parts.append(kernels.principal_eigenpair(covariance, identity, 0.0).dual.permute(2, 0, 1))
-    if count < 2:
-        raise ValueError(f"A manifold needs at least 2 positions, but {name} has {count}.")
-    return torch.cat(parts, 1)
+    if (vectors := torch.cat(parts, 1)).shape[1] < 2:
+        raise ValueError(f"A manifold needs at least 2 positions, but {name} has 1.")
+    return vectors
 
 
 def _under(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -47,9 +46,10 @@ def _under(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
     }
 
 
-class RTFManifold(nn.Module):
+class RTFManifold(ArrayModel):
     """An ``RTFEstimator``, made by :meth:`from_rirs`, :meth:`from_recordings` or :meth:`load`."""
 
+    kind = "manifold"
     steering: Tensor  #: ``(channel, position, freq, 2)``
     scatter: Tensor  #: ``(freq, channel, channel, 2)``
     positions: Tensor | None  #: ``(position, 3)``
@@ -62,14 +62,11 @@ class RTFManifold(nn.Module):
         projection: GraphProjection,
         sample_rate: int,
     ) -> None:
-        super().__init__()
+        super().__init__(sample_rate, len(steering), len(scatter))
         self.register_buffer("steering", steering)
         self.register_buffer("scatter", scatter)
         self.register_buffer("positions", positions)
-        self.projection, self.sample_rate = projection, sample_rate
-        self.channels, self.reference_channel = len(steering), projection.reference
-        self.n_fft = 2 * (len(scatter) - 1)
-        self.hop_length = self.n_fft // 4
+        self.projection, self.reference_channel = projection, projection.reference
 
     @classmethod
     def from_rirs(
@@ -121,13 +118,11 @@ class RTFManifold(nn.Module):
         return cls.from_rirs(recordings, sample_rate, **options)
 
     def save(self, path: storage.AnyPath) -> None:
-        names = "sample_rate", "n_fft", "hop_length", "channels", "reference_channel"
-        settings = {name: getattr(self, name) for name in names}
-        storage.save(path, "manifold", self.state_dict(), epsilon=self.epsilon, **settings)
+        self._save(path, "reference_channel", "epsilon")
 
     @classmethod
     def load(cls, path: storage.AnyPath) -> Self:
-        state, settings = storage.load(path, "manifold")
+        state, settings = storage.load(path, cls.kind)
         graphs = _under("projection.extension.", state)
         extension = NystromExtension(graphs, epsilon=settings["epsilon"], is_complex=True)
         own = _under("projection.", state)
@@ -150,24 +145,6 @@ class RTFManifold(nn.Module):
     def rank(self) -> int:
         return self.projection.extension.rank
 
-    def check_signal(self, name: str, channels: int, device: torch.device) -> None:
-        if channels != self.channels:
-            raise ValueError(
-                f"{name} has {channels} channels, but the manifold has {self.channels}."
-            )
-        if device != self.scatter.device:
-            raise ValueError(
-                f"{name} is on {device}, but the manifold is on {self.scatter.device}."
-            )
-
-    def _check_fits(self, name: str, tensor: Tensor, bins: int) -> None:
-        self.check_signal(name, tensor.shape[-1], tensor.device)
-        if bins != len(self.scatter):
-            raise ValueError(
-                f"{name} has {bins} bins, but the manifold has {len(self.scatter)}. "
-                f"Use an STFT with n_fft={self.n_fft} at {self.sample_rate} Hz."
-            )
-
     def match_lowest_bins(self, psd_x: Tensor, psd_n: Tensor) -> likelihood.Match:
         """Unchecked, for as many bins as are given: those of a lower sample rate, or all."""
         bins = psd_x.shape[-3]
@@ -179,7 +156,7 @@ class RTFManifold(nn.Module):
 
     def _match(self, psd_x: Tensor, psd_n: Tensor) -> likelihood.Match:
         batch = batch_shape(psd_x=psd_x, psd_n=psd_n)
-        self._check_fits("psd_x", psd_x, psd_x.shape[-3])
+        self.check_signal("psd_x", psd_x, psd_x.shape[-1], psd_x.shape[-3])
         return self.match_lowest_bins(*match_batch(batch, psd_x, psd_n))
 
     def forward(self, psd_x: Tensor, psd_n: Tensor) -> RTFEstimate:
@@ -192,14 +169,13 @@ class RTFManifold(nn.Module):
         found, position = self._match(psd_x, psd_n), None
         if self.positions is not None:
             rows = self.positions.index_select(0, found.neighbours.flatten())
-            position = (rows.unflatten(0, found.weights.shape) * found.weights.unsqueeze(-1)).sum(
-                -2
-            )
+            rows = rows.unflatten(0, found.weights.shape)
+            position = (rows * found.weights.unsqueeze(-1)).sum(-2)
         return Location(position, found.distance, found.neighbours[..., 0])
 
     def _checked(self, rtf: Tensor) -> Tensor:
         batch_shape(rtf=rtf)
-        self._check_fits("rtf", rtf, rtf.shape[-2])
+        self.check_signal("rtf", rtf, rtf.shape[-1], rtf.shape[-2])
         return estimate_along(rtf, self.reference_channel, rtf.real[..., 0]).rtf
 
     def project(self, rtf: Tensor) -> Tensor:

@@ -9,49 +9,43 @@ from torch import Tensor, nn
 
 from torch_rtf import storage
 from torch_rtf.acoustics import geometry, propagation
+from torch_rtf.acoustics.array_model import ArrayModel
 from torch_rtf.acoustics.stft import check_n_fft
 from torch_rtf.checks import (
     batch_shape,
     check_choice,
-    check_integer,
     check_number,
     check_sample_rate,
 )
 from torch_rtf.kernels.precision import matmul, real_dtype
-from torch_rtf.mixture import densities, entries
+from torch_rtf.mixture import densities, entries, layout
 from torch_rtf.mixture.densities import DENSITIES, Components
+from torch_rtf.mixture.layout import Layout
 
 _FRAME_SECONDS = 0.064
+_SPEECH_HZ = 4000
 
 
-def _angles_between(points: Tensor) -> Tensor:
-    """Degrees, for unit vectors or for their shadows on a line array."""
-    return 2 * ((points[:, None] - points).norm(dim=-1) / 2).clamp(max=1).asin().rad2deg()
+def _with_noise(table: Tensor, noise: Tensor | None, density: str, exact: bool) -> Tensor:
+    """Learns entry 0 from a recording, if there is one."""
+    if noise is not None:
+        bins, channels = table.shape[1:3]
+        (scatter,) = entries.scatters([noise], "noise", 2 * (bins - 1), are_responses=False)
+        if len(noise) != channels:
+            raise ValueError(f"noise has {len(noise)} channels, but the array has {channels}.")
+        table[0] = entries.learned_noise(scatter, density, exact)
+    return table
 
 
-def _grid(
-    azimuths: int | Sequence[float], elevations: float | Sequence[float], axis: Tensor | None
-) -> Tensor:
-    """``(position, 2)`` degrees. A line array gets half a circle: the rest is its mirror image."""
-    if not isinstance(azimuths, int):
-        around = torch.as_tensor(azimuths, dtype=torch.float64).flatten()
-    else:
-        count = check_integer("azimuths", azimuths, 2, entries.MOST_ENTRIES)
-        around = torch.arange(count, dtype=torch.float64) * (360 / count)
-        if axis is not None:
-            cosines = torch.linspace(1, -1, count // 2 + 1, dtype=torch.float64)
-            around = (cosines.acos() + torch.atan2(axis[1], axis[0])).rad2deg()
-    grid = torch.cartesian_prod(
-        torch.as_tensor(elevations, dtype=torch.float64).flatten(), around % 360
-    ).flip(-1)
-    if not grid.isfinite().all() or (grid[:, 1].abs() > 90).any():
-        raise ValueError("azimuths and elevations must be finite degrees, the latter within ±90.")
-    return grid
+def _roots_of(table: Tensor) -> Tensor:
+    roots = table if table.ndim == 3 else torch.linalg.cholesky(table)
+    return torch.view_as_real(roots.to(torch.complex64).contiguous())
 
 
-class SpatialDictionary(nn.Module):
+class SpatialDictionary(ArrayModel):
     """Made by :meth:`from_geometry`, :meth:`from_rirs`, :meth:`from_recordings` or :meth:`load`."""
 
+    kind = "dictionary"
     #: Watson: ``(entry, freq, channel, 2)``, √κ a. cACG: ``(entry, freq, channel, channel, 2)``, a
     #: square root of B, so that training keeps B definite.
     roots: Tensor
@@ -59,54 +53,14 @@ class SpatialDictionary(nn.Module):
     angles: Tensor | None  #: ``(position, 2)``, azimuth and elevation in degrees
 
     def __init__(
-        self,
-        roots: Tensor,
-        separation: Tensor,
-        angles: Tensor | None,
-        sample_rate: int,
-        *,
-        is_physical: bool,
-        mirror: float | None = None,
+        self, roots: Tensor, places: Layout, sample_rate: int, *, is_physical: bool
     ) -> None:
-        super().__init__()
+        super().__init__(sample_rate, roots.shape[2], roots.shape[1])
         self.register_buffer("roots", roots)
-        self.register_buffer("separation", separation)
-        self.register_buffer("angles", angles)
-        self.sample_rate, self.is_physical = sample_rate, is_physical
-        self.mirror = mirror  #: the azimuth of a line array's axis
+        self.register_buffer("separation", places.separation.to(roots))
+        self.register_buffer("angles", None if places.angles is None else places.angles.to(roots))
+        self.mirror, self.is_physical = places.mirror, is_physical
         self.density = "watson" if roots.ndim == 4 else "cacg"
-        self.channels, self.n_fft = roots.shape[2], 2 * (roots.shape[1] - 1)
-        self.hop_length = self.n_fft // 4
-
-    @classmethod
-    def _from_entries(
-        cls,
-        table: Tensor,
-        separation: Tensor,
-        angles: Tensor | None,
-        sample_rate: int,
-        noise: Tensor | None,
-        *,
-        is_physical: bool,
-        exact: bool,
-        trainable: bool,
-    ) -> Self:
-        if noise is not None:
-            scatter = entries.scatters(
-                [noise], "noise", 2 * (table.shape[1] - 1), are_responses=False
-            )[0]
-            if scatter.shape[-1] != table.shape[2]:
-                raise ValueError(
-                    f"noise has {scatter.shape[-1]} channels, but the array has {table.shape[2]}."
-                )
-            table[0] = entries.learned_noise(
-                scatter, "watson" if table.ndim == 3 else "cacg", exact
-            )
-        roots = table if table.ndim == 3 else torch.linalg.cholesky(table)
-        pairs = torch.view_as_real(roots.to(torch.complex64).contiguous())
-        angles = None if angles is None else angles.to(pairs)
-        made = cls(pairs, separation.to(pairs), angles, sample_rate, is_physical=is_physical)
-        return made.make_trainable() if trainable else made
 
     @classmethod
     def from_geometry(
@@ -143,35 +97,27 @@ class SpatialDictionary(nn.Module):
         if distance is not None:
             distance = check_number("distance", distance, aperture)
         with torch.device(microphones.device):
-            angles = _grid(azimuths, elevations, axis)
+            angles = layout.grid(azimuths, elevations, axis)
             hertz = torch.arange(n_fft // 2 + 1, dtype=torch.float64) * (sample_rate / n_fft)
-        entries.check_size(len(angles), len(hertz), len(microphones))
-        directions = propagation.unit_vectors(*angles.T)
-        steering = propagation.steering_vectors(microphones, directions, hertz, distance)
-        diffuse = propagation.diffuse_coherence(microphones, hertz).to(steering.dtype)
-        table = entries.physical(
-            steering, diffuse, hertz, aperture, check_choice("density", density, DENSITIES)
-        )
-        seen = propagation.unit_vectors(angles[:, 0], angles[:, 1] - angles[:, 1].mean())
+        if len(angles) > (most := entries.most_positions(len(hertz), len(microphones))):
+            raise ValueError(
+                f"A dictionary for {len(microphones)} channels takes at most {most} positions, "
+                f"not {len(angles)}. Use fewer azimuths or elevations."
+            )
         if axis is not None:
             warnings.warn(
                 "A line array cannot tell front from back: "
                 "each azimuth stands for its mirror image too.",
                 stacklevel=2,
             )
-            seen = (seen @ axis).unsqueeze(-1)
-        made = cls._from_entries(
-            table,
-            _angles_between(seen),
-            angles,
-            sample_rate,
-            noise,
-            is_physical=True,
-            exact=True,
-            trainable=trainable,
-        )
-        made.mirror = None if axis is None else float(axis[1].atan2(axis[0]).rad2deg())
-        return made
+        directions = propagation.unit_vectors(*angles.T)
+        steering = propagation.steering_vectors(microphones, directions, hertz, distance)
+        diffuse = propagation.diffuse_coherence(microphones, hertz).to(steering.dtype)
+        density = check_choice("density", density, DENSITIES)
+        table = entries.physical(steering, diffuse, hertz, aperture, density)
+        roots = _roots_of(_with_noise(table, noise, density, exact=True))
+        made = cls(roots, layout.of_grid(angles, axis), sample_rate, is_physical=True)
+        return made.make_trainable() if trainable else made
 
     @classmethod
     def from_recordings(
@@ -195,38 +141,21 @@ class SpatialDictionary(nn.Module):
             are_responses: What :meth:`from_rirs` sets. The other options are as in
                 :meth:`from_geometry`.
         """
-        sample_rate, angles = check_sample_rate(sample_rate), None
+        sample_rate, density = (
+            check_sample_rate(sample_rate),
+            check_choice("density", density, DENSITIES),
+        )
         n_fft = check_n_fft(n_fft, sample_rate, _FRAME_SECONDS)
         scatter = entries.scatters(
             recordings, "the calibration", n_fft, are_responses=are_responses
         )
-        table = entries.learned(scatter, check_choice("density", density, DENSITIES), exact)
         if positions is None:
-            separation = entries.separation_by_likeness(
-                scatter[:, : 1 + 4000 * n_fft // sample_rate]
-            )
+            places = layout.by_likeness(scatter[:, : 1 + _SPEECH_HZ * n_fft // sample_rate])
         else:
-            points = nn.functional.normalize(
-                geometry.checked_sources(positions, len(scatter)), dim=-1
-            )
-            angles = torch.stack(
-                [
-                    points[:, 1].atan2(points[:, 0]) % (2 * torch.pi),
-                    points[:, 2].clamp(-1, 1).asin(),
-                ],
-                -1,
-            ).rad2deg()
-            separation = _angles_between(points)
-        return cls._from_entries(
-            table,
-            separation,
-            angles,
-            sample_rate,
-            noise,
-            is_physical=False,
-            exact=exact,
-            trainable=trainable,
-        )
+            places = layout.of_positions(geometry.checked_sources(positions, len(scatter)))
+        table = _with_noise(entries.learned(scatter, density, exact), noise, density, exact)
+        made = cls(_roots_of(table), places, sample_rate, is_physical=False)
+        return made.make_trainable() if trainable else made
 
     @classmethod
     def from_rirs(cls, rirs: Tensor | Iterable[Tensor], sample_rate: int, **options: Any) -> Self:
@@ -238,29 +167,14 @@ class SpatialDictionary(nn.Module):
         return self
 
     def save(self, path: storage.AnyPath) -> None:
-        names = "sample_rate", "n_fft", "hop_length", "channels", "density", "is_physical", "mirror"
-        storage.save(
-            path, "dictionary", self.state_dict(), **{name: getattr(self, name) for name in names}
-        )
+        self._save(path, "density", "is_physical", "mirror")
 
     @classmethod
     def load(cls, path: storage.AnyPath) -> Self:
-        state, settings = storage.load(path, "dictionary")
-        tensors = state["roots"], state["separation"], state.get("angles")
-        return cls(
-            *tensors,
-            settings["sample_rate"],
-            is_physical=settings["is_physical"],
-            mirror=settings["mirror"],
-        )
-
-    def check_signal(self, name: str, channels: int, device: torch.device) -> None:
-        if channels != self.channels:
-            raise ValueError(f"{name} has {channels} channels, but the array has {self.channels}.")
-        if device != self.roots.device:
-            raise ValueError(
-                f"{name} is on {device}, but the dictionary is on {self.roots.device}."
-            )
+        state, settings = storage.load(path, cls.kind)
+        places = Layout(state["separation"], state.get("angles"), settings["mirror"])
+        rate, is_physical = settings["sample_rate"], settings["is_physical"]
+        return cls(state["roots"], places, rate, is_physical=is_physical)
 
     def position_nearest(self, azimuth: float) -> int:
         """On a line array, to the azimuth or to its mirror image."""
@@ -279,13 +193,7 @@ class SpatialDictionary(nn.Module):
         return densities.cacg(matmul(roots, roots.mH), 0.0)
 
     def components_for(self, specgram: Tensor) -> Components:
-        self.check_signal("specgram", specgram.shape[-3], specgram.device)
-        if specgram.shape[-2] != self.roots.shape[1]:
-            raise ValueError(
-                f"specgram has {specgram.shape[-2]} bins, "
-                f"but the dictionary has {self.roots.shape[1]}. "
-                f"Use an STFT with n_fft={self.n_fft} at {self.sample_rate} Hz."
-            )
+        self.check_signal("specgram", specgram, *specgram.shape[-3:-1])
         return self.components_of(self.complex_roots(real_dtype(specgram)))
 
     def forward(self, specgram: Tensor) -> Tensor:
@@ -294,9 +202,8 @@ class SpatialDictionary(nn.Module):
         Entry 0 is the noise. A silent bin has the uniform density in every entry.
         """
         batch_shape(specgram=specgram)
-        return densities.evaluate(self.components_for(specgram), densities.directions_of(specgram))[
-            0
-        ]
+        components = self.components_for(specgram)
+        return densities.evaluate(components, densities.directions_of(specgram))[0]
 
     def extra_repr(self) -> str:
         return (

@@ -4,40 +4,36 @@ A Watson entry is √κ a, ``(freq, channel)``. A cACG entry is B, ``(freq, chan
 """
 
 from collections.abc import Iterable
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from torch_rtf import kernels
 from torch_rtf.acoustics.calibration import specgrams
 from torch_rtf.acoustics.propagation import SPEED_OF_SOUND
 from torch_rtf.beamforming.covariance import psd
 from torch_rtf.beamforming.wpe import channel_power
-from torch_rtf.kernels.loading import load_diagonal, scale, trace
+from torch_rtf.kernels.loading import load_diagonal, scale
 from torch_rtf.mixture.densities import watson_modes
 
 MOST_ENTRIES = 5000
 _MOST_BYTES = 4 << 30
 # A talker's direct sound over the room's diffuse sound, in power.
 _DIRECT_RATIO = 2
-_DIFFUSE_LOADING = 0.01
+DIFFUSE_LOADING = 0.01
 # κ is this over the squared phase across the array: 1e8 / Hz² for a cube of 4 cm.
 _CONCENTRATION, _MOST_CONCENTRATION = 160, 1000
 # Bins this far below their mean power hold the noise floor or late echoes, and count less.
 _QUIET = 1.0
 
 
-def check_size(entries: int, bins: int, channels: int) -> None:
-    if not 1 <= entries <= MOST_ENTRIES or 8 * entries * bins * channels**2 > _MOST_BYTES:
-        raise ValueError(
-            f"A dictionary takes 1 to {MOST_ENTRIES} positions and at most {_MOST_BYTES >> 30} GB, "
-            f"but this one has {entries} for {channels} channels. Use fewer positions."
-        )
+def most_positions(bins: int, channels: int) -> int:
+    return min(MOST_ENTRIES, _MOST_BYTES // (8 * bins * channels**2))
 
 
 def around(direct: Tensor, diffuse: Tensor) -> Tensor:
     """cACG entries from the direct sound's covariances, with a mean diagonal of 1."""
-    return _DIRECT_RATIO * direct + load_diagonal(diffuse, _DIFFUSE_LOADING).matrices
+    return _DIRECT_RATIO * direct + load_diagonal(diffuse, DIFFUSE_LOADING).matrices
 
 
 def physical(
@@ -60,16 +56,13 @@ def scatters(
     signals: Tensor | Iterable[Tensor], name: str, n_fft: int, *, are_responses: bool
 ) -> Tensor:
     """``(position, freq, channel, channel)``: mean(z zᴴ), or a response's normalised covariance."""
-    parts, count = [], 0
-    for specgram in specgrams(signals, name, n_fft):
-        check_size(count := count + len(specgram), specgram.shape[2], specgram.shape[1])
+    parts = []
+    for specgram in specgrams(signals, name, n_fft, partial(most_positions, n_fft // 2 + 1)):
         power = channel_power(specgram)
         weights = (
             None if are_responses else 1 / (power + _QUIET * power.mean(-1, keepdim=True) + 1e-30)
         )
         parts.append(load_diagonal(psd(specgram, weights), 0).matrices / specgram.shape[1])
-    if not parts:
-        raise ValueError(f"{name} holds no positions.")
     return torch.cat(parts)
 
 
@@ -89,14 +82,3 @@ def learned(scatter: Tensor, density: str, exact: bool) -> Tensor:
         return torch.cat([torch.zeros_like(modes[:1]), modes])
     direct = torch.cat([torch.zeros_like(scatter[:1]), scatter * scatter.shape[-1]])
     return around(direct, scatter.mean(0))
-
-
-def separation_by_likeness(scatter: Tensor) -> Tensor:
-    """``(position, position)``: stands in for angles in degrees where positions are unknown."""
-    band = scatter[:, 1 :: max(1, scatter.shape[1] // 32)]
-    diffuse = load_diagonal(band.mean(0), _DIFFUSE_LOADING).matrices.expand_as(band)
-    whitened = kernels.hermitian_solve(diffuse, band)
-    whitened = scale(whitened, 1 / trace(whitened))
-    overlap = (whitened.flatten(1) @ whitened.mT.flatten(1).T).real
-    sizes = overlap.diagonal().sqrt()
-    return 0.5 * (overlap / sizes / sizes[:, None]).clamp(-1, 1).acos().rad2deg().fill_diagonal_(0)

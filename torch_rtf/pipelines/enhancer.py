@@ -114,7 +114,7 @@ class Enhancer(nn.Module):
     def _reference(self, found: Survey) -> Tensor:
         channels = found.quality.shape[-1]
         if self.manifold is not None:
-            self.manifold.check_signal("The recording", channels, found.level.device)
+            self.manifold.check_signal("The recording", found.level, channels)
         if self.reference_channel == "auto":
             return found.best(None if self.manifold is None else self.manifold.reference_channel)
         channel = check_reference(self.reference_channel, channels)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,10 @@ class Loop:
     def __init__(self, function: Callable[..., None]) -> None:
         # Numba's cache watches only the function's own file; the name makes it follow the helpers.
         function.__qualname__ += f"_{_source_digest()}"
-        self._dispatcher = numba.njit(function, nogil=True, cache=True, error_model="numpy")
+        self._dispatcher = numba.njit(function, nogil=True, error_model="numpy")
+        # With no folder that can be written to, each process compiles afresh.
+        with suppress(RuntimeError):
+            self._dispatcher.enable_caching()
         self._compiled: dict[tuple[Any, ...], Callable[..., None]] = {}
 
     def _compile(self, arguments: tuple[Any, ...]) -> Callable[..., None]:

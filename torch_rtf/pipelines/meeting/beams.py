@@ -10,16 +10,12 @@ import torch
 from torch import Tensor
 
 from torch_rtf import kernels
-from torch_rtf.beamforming.souden import mvdr_weights_souden
-from torch_rtf.beamforming.wiener import wiener_weights
 from torch_rtf.beamforming.wpe import channel_power, stacked
 from torch_rtf.kernels.loading import scale
 
 #: Frames overlap by three quarters, so statistics lose little by skipping every other one.
 EVERY = 2
 _LOADING = 1e-4
-# The Wiener filter removes more of the other speakers than MVDR does, but costs words.
-_WIENER_SHARE = 0.35
 _OVERSUBTRACTION, _LEAST_GAIN = 2, 0.35
 
 
@@ -46,21 +42,11 @@ class Beams(NamedTuple):
     leaks: Tensor
 
 
-def _spatial_weights(psds: Tensor, reference: int) -> Tensor:
-    """Alone, GEVD's MVDR is the easiest to recognise. In overlap, Souden's separates better."""
-    if len(psds) == 2:
-        return kernels.principal_eigenpair(psds[1:], psds[:1], _LOADING, reference).weights
-    others = torch.stack([psds[:n].sum(0) + psds[n + 1 :].sum(0) for n in range(1, len(psds))])
-    souden, wiener = (
-        each(psds[1:], others, reference, loading=_LOADING)
-        for each in (mvdr_weights_souden, wiener_weights)
-    )
-    return torch.lerp(souden, wiener, _WIENER_SHARE)
-
-
 def design(psds: Tensor, echoes: Tensor, delay: int, reference: int) -> Beams:
     """For speakers who talk at once. ``psds`` has the noise first; ``echoes`` is WPE's filter."""
-    present = _spatial_weights(psds, reference)
+    others = torch.stack([psds[:n].sum(0) + psds[n + 1 :].sum(0) for n in range(1, len(psds))])
+    # Souden's MVDR and the Wiener filter gain 0.3 dB more in overlap, but cost words.
+    present = kernels.principal_eigenpair(psds[1:], others, _LOADING, reference).weights
     speakers, bins, channels = present.shape
     past = -kernels.beamform(echoes, present.conj())
     skipped = present.new_zeros(speakers, bins, (delay - 1) * channels)

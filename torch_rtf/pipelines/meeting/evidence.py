@@ -23,8 +23,7 @@ _EM_STEPS = 6
 _PRIOR_FRAMES = 10
 # The learned noise entry is renewed after this many frames, or sooner while it has seen few.
 _RENEWAL = 96
-# More for large arrays, whose learned entry would otherwise be sharp enough to win the
-# talkers' bins.
+# More for large arrays, whose learned entry would be sharp enough to win the talkers' bins.
 _NOISE_LOADING = 0.01
 # No one speaks within this many degrees of a position while their evidence stays below this.
 _NEARBY, _IDLE, _IDLE_FRAMES = 25, 0.035, 13

@@ -11,8 +11,6 @@ from torch_rtf.mixture.em import fit_mixture
 from torch_rtf.pipelines.meeting import beams
 from torch_rtf.pipelines.meeting.beams import EVERY, Beams, Prediction
 
-#: Frames this long hold the early reflections, which then stay part of the speech.
-FRAME_SECONDS = 0.128
 _PREDICTION = Prediction(taps=4, delay=2)
 _WPE_ITERATIONS, _EM_STEPS = 2, 4
 

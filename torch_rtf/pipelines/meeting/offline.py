@@ -7,7 +7,6 @@ import torch
 from scipy.ndimage import maximum_filter1d
 from torch import Tensor
 
-from torch_rtf.acoustics.stft import default_n_fft
 from torch_rtf.mixture.activity import Cues, diarize
 from torch_rtf.mixture.seating import Seats
 from torch_rtf.pipelines.meeting import guided
@@ -70,8 +69,8 @@ class OfflineMeeting:
         plan = self._plan
         seats, active = diarize(self._cues(), plan.seating, plan.seats)
         if plan.seats is None:
-            order = np.argsort(active.argmax(0), kind="stable")
-            order = order[active.any(0)[order]]
+            heard = np.flatnonzero(active.any(0))
+            order = heard[np.argsort(active.argmax(0)[heard], kind="stable")]
             seats, active = Seats(*(each[order] for each in seats)), active[:, order]
         self._active, self.speakers = active, plan.speakers(seats)
         samples = self._grid.recording.samples
@@ -124,7 +123,7 @@ class OfflineMeeting:
             beams = specgram.new_zeros(len(seats), len(section.core), specgram.shape[1])
             if seen[section.core_slice].any():
                 talking = np.flatnonzero(seen.any(0)).tolist()
-                starts = self._plan.covariances([seats[each] for each in talking], grid.n_fft)
+                starts = self._plan.covariances([seats[each] for each in talking])
                 beams[talking] = guided.separate_window(
                     specgram, starts, seen[:, talking], section.core_slice, self._reference
                 )
@@ -135,9 +134,9 @@ class OfflineMeeting:
         """Consecutive stretches of ``(speaker, sample)``."""
         if not (seats := [each.position for each in self.speakers]):
             return iter(())
-        active, rate = maximum_filter1d(self._active, 2 * _MARGIN + 1, 0), self._plan.sample_rate
-        if self._plan.chain == "paper":
+        plan, active = self._plan, maximum_filter1d(self._active, 2 * _MARGIN + 1, 0)
+        if plan.chain == "paper":
             return self._grid.synthesise(self._paper_beams(seats, active))
-        n_fft, recording = default_n_fft(rate, guided.FRAME_SECONDS), self._grid.recording
-        grid = Grid(recording, rate, n_fft, 1, _CONTEXT, self._level, _WINDOW_SECONDS)
+        layout = plan.sample_rate, plan.beam_n_fft, 1, _CONTEXT
+        grid = Grid(self._grid.recording, *layout, self._level, _WINDOW_SECONDS)
         return grid.synthesise(self._guided_beams(grid, seats, active))

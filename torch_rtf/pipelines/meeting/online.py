@@ -15,7 +15,7 @@ from torch_rtf.pipelines.meeting.plan import Plan
 from torch_rtf.pipelines.meeting.records import Meeting, Segment, Speaker
 from torch_rtf.pipelines.meeting.recursive import Recursive
 from torch_rtf.pipelines.meeting.state import State
-from torch_rtf.pipelines.sections import ENVELOPE
+from torch_rtf.pipelines.meeting.synthesis import BlockSynthesis
 
 _LONGEST_LATENCY = 0.25
 # Transformed together, which is faster as long as they stay in cache.
@@ -32,22 +32,25 @@ def _tracker_in(state: State) -> Tracker:
 
 class OnlineMeeting:
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._overlap = plan, plan.n_fft - plan.hop
-        self._block = (
-            max(1, int(_LONGEST_LATENCY * plan.sample_rate - self._overlap) // plan.hop) * plan.hop
-        )
+        self._plan, self._delay = plan, plan.n_fft - plan.hop
         self._evidence = Evidence(plan.dictionary, plan.bins)
         self._separate = (Recursive if plan.chain == "default" else PaperChain)(plan)
+        hop = plan.beam_n_fft // 4
+        self._history = plan.beam_n_fft - hop
+        longest = max(int(_LONGEST_LATENCY * plan.sample_rate) - self._delay, self._delay + hop)
+        self._block = longest // hop * hop
+        like = plan.dictionary.separation.float()
+        self._synthesis = BlockSynthesis(plan.beam_n_fft, hop, self._block, self._delay, like)
 
     @property
     def latency(self) -> float:
-        return (self._block + self._overlap) / self._plan.sample_rate
+        return (self._block + self._delay) / self._plan.sample_rate
 
     def start(self, like: Tensor) -> State:
         seats = self._plan.seats or []
         return _as_state(Tracker.start(self._plan.seating.at(seats))) | {
-            "waiting": like.new_zeros(len(like), self._overlap),
-            "tail": like.new_zeros(len(seats), self._overlap),
+            "waiting": like.new_zeros(len(like), self._history),
+            "tail": like.new_zeros(len(seats), self._delay),
             "opened": torch.full((len(seats),), -1),
             # The samples that have come in, and those that have been handled.
             "clock": torch.tensor([0, 0]),
@@ -74,21 +77,21 @@ class OnlineMeeting:
         state["opened"] = torch.tensor(opened, dtype=torch.int64, device="cpu")
         return ended
 
-    def _handle(self, block: Tensor, state: State) -> tuple[np.ndarray, Tensor]:
-        """One block's ``(time, speaker)`` activity and ``(speaker, freq, time)`` beams."""
-        plan, cues = self._plan, self._evidence(block, state)
+    def _handle(self, short: Tensor, long: Tensor, state: State) -> tuple[np.ndarray, Tensor]:
+        """One block in both STFTs, to ``(time, speaker)`` activity and the beams."""
+        plan, cues = self._plan, self._evidence(short, state)
         tracker, active = _tracker_in(state).advance(cues, plan.seating, plan.seats is None)
         state.update(_as_state(tracker))
         asked = plan.reference_channel
         reference = live_channels(state)[0] if asked is None else asked
         # A turn that begins within the block is heard from the block's start.
-        heard = np.broadcast_to(active.any(0), active.shape)
-        return active, self._separate(block, heard, tracker.positions.tolist(), reference, state)
+        heard = np.broadcast_to(active.any(0), (long.shape[-1], active.shape[1]))
+        return active, self._separate(long, heard, tracker.positions.tolist(), reference, state)
 
     def _unit(self, samples: Tensor, state: State) -> float:
         """A power of two from the first block with sound, which keeps squares in range."""
         if not state["unit"]:
-            blocks = samples.unfold(-1, self._block + self._overlap, self._block)
+            blocks = samples.unfold(-1, self._block + self._history, self._block)
             if peak := next(filter(None, blocks.abs().amax((0, 2)).tolist()), 0):
                 unit = 2.0 ** round(math.log2(peak))
                 state["unit"] = torch.tensor(unit, dtype=torch.float32, device="cpu")
@@ -96,23 +99,25 @@ class OnlineMeeting:
 
     @torch.inference_mode()  # about a tenth faster than no_grad, with so many small steps
     def _advance(self, samples: Tensor, state: State) -> tuple[list[Segment], Tensor]:
-        """Whole blocks with the overlap before them, to ended segments and finished samples."""
+        """Whole blocks with the history before them, to ended segments and finished samples."""
         plan, unit = self._plan, self._unit(samples, state)
         received, handled = state["clock"].tolist()
-        specgram = kernels.analyse(samples / unit, plan.n_fft, plan.hop)
-        segments, parts, frames = [], [], self._block // plan.hop
-        for first in range(0, specgram.shape[-1], frames):
-            active, beams = self._handle(specgram[..., first : first + frames], state)
-            segments += self._segments(active, handled // plan.hop + first, received, state)
+        samples, count = samples / unit, samples.shape[-1] - self._history
+        short, long = (
+            kernels.analyse(samples[:, -count - n_fft * 3 // 4 :], n_fft, n_fft // 4)
+            for n_fft in (plan.n_fft, plan.beam_n_fft)
+        )
+        starts, segments, parts = range(handled, handled + count, self._block), [], []
+        blocks = short.chunk(len(starts), -1), long.chunk(len(starts), -1)
+        for start, own_short, own_long in zip(starts, *blocks, strict=True):
+            active, beams = self._handle(own_short, own_long, state)
+            segments += self._segments(active, start // plan.hop, received, state)
             parts.append(beams.mT.flatten(1))
-        joined = joined_tracks(parts, len(parts[-1]), specgram).unflatten(1, (-1, plan.bins))
-        tracks = kernels.synthesise(joined.mT, plan.n_fft, plan.hop).mul_(unit / ENVELOPE)
-        tracks[: len(state["tail"]), : self._overlap] += state["tail"]
-        count = samples.shape[-1] - self._overlap
-        state["tail"] = tracks[:, count:].clone()
+        beams = joined_tracks(parts, len(parts[-1]), long).unflatten(1, long.mT.shape[1:]).mT
+        tracks, state["tail"] = self._synthesis(beams, state["tail"])
         state["clock"] = torch.tensor([received, handled + count], device="cpu")
-        inside = slice(max(0, self._overlap - handled), received + self._overlap - handled)
-        return segments, tracks[:, :count][:, inside]
+        inside = slice(max(0, self._delay - handled), received + self._delay - handled)
+        return segments, tracks[:, inside] * unit
 
     def step(self, chunk: Tensor, state: State, *, is_last: bool = False) -> tuple[Meeting, State]:
         state, (received, handled) = dict(state), state["clock"].tolist()
@@ -120,10 +125,10 @@ class OnlineMeeting:
         state["clock"] = torch.tensor([received, handled], device="cpu")
         waiting = torch.cat([state["waiting"], chunk], -1)
         if is_last:
-            waiting = pad(waiting, (0, self._overlap + -waiting.shape[-1] % self._block))
+            waiting = pad(waiting, (0, self._delay + -(received + self._delay) % self._block))
         segments, parts = [], []
-        while count := min((waiting.shape[-1] - self._overlap) // self._block, _BLOCKS_AT_ONCE):
-            ended, tracks = self._advance(waiting[:, : count * self._block + self._overlap], state)
+        while count := min((waiting.shape[-1] - self._history) // self._block, _BLOCKS_AT_ONCE):
+            ended, tracks = self._advance(waiting[:, : count * self._block + self._history], state)
             segments += ended
             parts.append(tracks)
             waiting = waiting[:, count * self._block :]

@@ -31,6 +31,11 @@ class Plan:
     def bins(self) -> int:
         return self.n_fft // 2 + 1
 
+    @property
+    def beam_n_fft(self) -> int:
+        """Longer frames hold the early reflections, which then stay part of the speech."""
+        return self.n_fft * (1 if self.chain == "paper" else 2)
+
     def seconds(self, frame: int) -> float:
         """Where a frame's own hop begins. Frame ``t`` ends with sample ``(t + 1) · hop``."""
         return max(0.0, (frame - 1.5) * self.hop / self.sample_rate)
@@ -54,7 +59,7 @@ class Plan:
         azimuths = (np.angle(means, deg=True) % 360).round(1) % 360
         return list(map(Speaker, names, azimuths.tolist(), positions))
 
-    def covariances(self, seats: list[int], n_fft: int) -> Tensor:
+    def covariances(self, seats: list[int]) -> Tensor:
         """``(1 + seat, freq, channel, channel)``: the dictionary's noise and seats as cACGs."""
         dictionary = self.dictionary
         roots = dictionary.complex_roots().detach()[[0, *(seat + 1 for seat in seats)]]
@@ -65,8 +70,7 @@ class Plan:
             known = matmul(roots, roots.mH)
         above_nyquist = identity.expand(len(known), 1, -1, -1)
         known = torch.cat([load_diagonal(known, 0).matrices, above_nyquist], 1)
-        step = self.sample_rate / n_fft * dictionary.n_fft / dictionary.sample_rate
-        nearest = (torch.arange(n_fft // 2 + 1, device=roots.device) * step).round().long()
+        nearest = torch.arange(1, self.beam_n_fft // 2 + 2, device=roots.device) // 2
         return known[:, nearest.clamp(max=roots.shape[1])]
 
 

@@ -17,16 +17,16 @@ from torch_rtf.pipelines.meeting.beams import EVERY, Beams, Prediction
 from torch_rtf.pipelines.meeting.plan import Plan
 from torch_rtf.pipelines.meeting.state import State, accumulate
 
-_PREDICTION = Prediction(taps=5, delay=4)
-# Frames wait at most this long, and for at most this share of what a speaker has said so far.
-_LONGEST_WAIT, _WAIT_SHARE = 192, 0.7
+_PREDICTION = Prediction(taps=3, delay=2)
+# Frames of 32 ms wait at most this long, and at most this share of what a speaker has said.
+_LONGEST_WAIT, _WAIT_SHARE = 96, 0.7
 # Fewer frames are not worth solving WPE again for.
-_WPE_FRAMES = 32
-_PRIOR_FRAMES = 0.5
+_WPE_FRAMES = 16
+_PRIOR_FRAMES = 2
 _EM_STEPS = 2
 # A newcomer who knew nothing of the real noise field would lose every bin to the noise, and the
 # lowest bins to anyone whose model had grown sharp.
-_NOISE_BLEND, _LOADING = 0.9, 1e-3
+_NOISE_BLEND, _LOADING = 0.8, 1e-3
 # A bin this far above the noise's mean power is unlikely to be noise.
 _LOUD = 2
 
@@ -81,7 +81,7 @@ class Recursive:
     def _covariance(self, state: State, entry: int, seats: list[int]) -> Tensor:
         """What a class has learned, under a weak prior from the dictionary."""
         if (seat := tuple(seats[entry - 1 : entry] if entry else ())) not in self._priors:
-            self._priors[seat] = self._plan.covariances(list(seat), self._plan.n_fft)[-1]
+            self._priors[seat] = self._plan.covariances(list(seat))[-1]
         prior = self._priors[seat]
         if self._plan.dictionary.is_physical:
             gains = (state["levels"] / state["levels"].mean()).nan_to_num(1).sqrt()

@@ -112,11 +112,10 @@ class MeetingSeparator(nn.Module):
         check_tensor("waveform", waveform, ("channel", "sample"))
         if waveform.ndim > 2:
             raise ValueError(
-                f"waveform is {tuple(waveform.shape)}, but it must be one (channel, "
-                "sample) recording: "
-                "meetings differ in their number of speakers. Loop over the batch."
+                f"waveform is {tuple(waveform.shape)}, but it must be one (channel, sample) "
+                "recording: meetings differ in their number of speakers. Loop over the batch."
             )
-        self.dictionary.check_signal("waveform", len(waveform), waveform.device)
+        self.dictionary.check_signal("waveform", waveform, len(waveform))
         return waveform.detach().float()
 
     @torch.no_grad()
@@ -142,7 +141,7 @@ class MeetingSeparator(nn.Module):
     ) -> Iterator[Meeting]:
         """:meth:`forward` a stretch at a time, in bounded memory. Each part is like a step's."""
         first = recording.read(0, 1)[0]
-        self.dictionary.check_signal("The recording", len(first), first.device)
+        self.dictionary.check_signal("The recording", first, len(first))
         if self.mode == "offline":
             meeting = OfflineMeeting(self._plan, recording, segments)
             yield Meeting(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 State = dict[str, Tensor]
 
-# In frames of 16 ms.
+# In frames: half a minute of the diarization's, or a minute of the separation's.
 _MEMORY = 1800
 
 

@@ -1,7 +1,6 @@
 """How far a frame has a pitch, which tells a voice from a clatter."""
 
-import math
-
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,7 +24,7 @@ class Voicing:
         hertz = hertz[hertz < _HIGHEST_HZ]
         near = ((hertz[:, None] - hertz).abs() <= _ENVELOPE_HZ).to(hertz)
         self._ripple = torch.eye(len(hertz)).to(hertz) - near / near.sum(0)
-        pitches = torch.logspace(*map(math.log10, _PITCH_HZ), _PITCHES).to(hertz)
+        pitches = hertz.new_tensor(np.geomspace(*_PITCH_HZ, _PITCHES))
         self._combs = (2 * torch.pi * hertz[:, None] / pitches).cos() / len(hertz)
 
     def __call__(self, over_noise: Tensor) -> Tensor:

@@ -1,0 +1,51 @@
+import pytest
+
+from torch_rtf.io.rttm import read_rttm, write_rttm
+
+EXPECTED = [(0.5, 2.0, "A"), (1.25, 4.25, "é")]
+LINE = "SPEAKER {} 1 {} <NA> <NA> {} <NA> <NA>"
+PLAIN = "\n".join([LINE.format("talk", "0.5 1.5", "A"), LINE.format("talk", "1.25 3", "é")])
+SAME = {
+    "plain": PLAIN,
+    "tabs": PLAIN.replace(" ", "\t"),
+    "aligned with tabs": PLAIN.replace(" ", "\t\t"),
+    "Windows": "\ufeff" + PLAIN.replace("\n", "\r\n\r\n").replace(".", ","),
+    "eight fields": PLAIN.replace(" <NA> <NA>\n", "\n").removesuffix(" <NA> <NA>"),
+    "confidences": PLAIN.replace("A <NA>", "A 0.93"),
+    "comments": ";; by hand\n# more\n" + PLAIN.replace("\n", " # first turn\n") + " ;; last",
+    "other records": "SPKR-INFO talk 1 <NA> <NA> <NA> unknown A <NA>\n" + PLAIN,
+    "other recordings": f"{LINE.format('talk2', '0 9', 'B')}\n{PLAIN}",
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_every_spelling_gives_the_same_segments(tmp_path, name):
+    (tmp_path / "a.rttm").write_text(SAME[name], "utf-8", newline="")
+    assert read_rttm(tmp_path / "a.rttm", "talk.Array1") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no SPEAKER"),
+        ("SPEAKER talk 1 0 1 <NA> <NA> first speaker <NA>", "may hold a blank"),
+        ("SPEAKER our talk 1 0 1 <NA> <NA> A <NA>", "may hold a blank"),
+        ("SPEAKER talk 1 0 1", "only 5 fields"),
+        (LINE.format("talk", "0 -1", "A"), "negative"),
+        (LINE.format("talk", "nan 1", "A"), "not finite"),
+        (LINE.format("talk", "0:05 1", "A"), "0:05"),
+        (f"{LINE.format('a', '0 1', 'A')}\n{LINE.format('b', '0 1', 'A')}", "several recordings"),
+    ],
+)
+def test_an_unclear_file_names_the_cause(tmp_path, text, message):
+    (tmp_path / "a.rttm").write_text(text)
+    with pytest.raises(ValueError, match=rf"a\.rttm .*{message}"):
+        read_rttm(tmp_path / "a.rttm", "talk")
+
+
+def test_the_public_files_read_and_write_as_pyannote_reads_them(data, tmp_path):
+    load_rttm = pytest.importorskip("pyannote.database.util").load_rttm
+    for path in sorted((data / "formats").glob("*.rttm")):
+        write_rttm(tmp_path / "a.rttm", "our talk", read_rttm(path))
+        (theirs,), ours = load_rttm(path).values(), load_rttm(tmp_path / "a.rttm")["our_talk"]
+        assert dict(ours.chart()) == pytest.approx(dict(theirs.chart()), abs=0.05)
