@@ -1,5 +1,6 @@
 """Whole processes: start-up, and memory on long files."""
 
+import json
 import os
 import subprocess
 import sys
@@ -11,7 +12,13 @@ import soundfile
 import torch
 
 from benchmarks.measure import print_table
-from torch_rtf.experiments.demo import RATE, noisy_room
+from torch_rtf.acoustics.geometry import preset
+from torch_rtf.experiments import meetings
+from torch_rtf.experiments.corpus import BUNDLED, by_speaker, utterances_in
+from torch_rtf.experiments.mixing import Noise, around_the_walls, generator_for
+from torch_rtf.experiments.rooms import Room
+
+RATE = 16_000
 
 # The kernel's own high-water mark starts afresh at exec, unlike getrusage's.
 _REPORT_PEAK = (
@@ -39,9 +46,16 @@ def write_repeated(path: Path, waveform: torch.Tensor, seconds: float) -> None:
             file.write(waveform.T[: int(seconds * RATE) - start].numpy())
 
 
-def _eight_channels() -> torch.Tensor:
-    mixture = sum(noisy_room(0, 0.3, 0))
-    return torch.cat([mixture, mixture[:2].roll(3, -1) + 1e-3 * torch.randn_like(mixture[:2])])
+def meeting_of_eight() -> torch.Tensor:
+    """A minute of three synthetic voices around the cube, which needs no outside data."""
+    voices, generator = by_speaker(utterances_in(BUNDLED)), generator_for("benchmark")
+    turns, room = meetings.random_turns(voices, 55, RATE, generator), Room((6, 5, 2.8), 0.4)
+    centre = torch.tensor([2.8, 2.4, 0.8])
+    seats = centre + meetings.seat_positions(len(voices), generator)
+    sources = torch.cat([seats, around_the_walls(room.size, 4, generator)])
+    rirs = room.cached(centre + preset("cube"), sources)
+    noise = Noise(4, -30).heard(rirs[len(voices) :], 65 * RATE, generator)
+    return meetings.hear(turns, list(voices), rirs[: len(voices)], noise, 10, RATE).mixture
 
 
 def startup(device: torch.device) -> None:
@@ -51,7 +65,7 @@ def startup(device: torch.device) -> None:
         "torch_rtf.MaskBeamformer()(x, *m).abs().sum().backward()"
     )
     with TemporaryDirectory() as folder:
-        write_repeated(Path(folder, "in.wav"), _eight_channels(), 10)
+        write_repeated(Path(folder, "in.wav"), meeting_of_eight(), 10)
         enhance = "enhance", f"{folder}/in.wav", "-o", f"{folder}/out.wav", f"device={device}"
         times = {
             "`import torch`": python("import torch"),
@@ -67,20 +81,28 @@ def startup(device: torch.device) -> None:
 
 
 def long_file(device: torch.device) -> None:
-    imports = python("import torch_rtf.cli.enhance, torch_rtf.kernels.cpu")[1]
+    imports = python("import torch_rtf.cli.meeting, torch_rtf.kernels.cpu")[1]
+    mixture = meeting_of_eight()
 
-    def row(minutes: int) -> list[object]:
+    def row(name: str, *options: str) -> list[object]:
         with TemporaryDirectory() as folder:
-            write_repeated(Path(folder, "in.wav"), _eight_channels(), 60 * minutes)
+            write_repeated(path := Path(folder, "in.wav"), mixture, 7200)
             seconds, peak = command(
-                "enhance", f"{folder}/in.wav", "-o", f"{folder}/out.wav", f"device={device}"
+                name, path, "-o", f"{folder}/out/", f"device={device}", *options
             )
+            summary = Path(folder, "out", "in.json")
+            speakers = len(json.loads(summary.read_text())["speakers"]) if summary.exists() else ""
         return [
-            minutes,
-            f"{seconds:.1f}",
-            f"{60 * minutes / seconds:.0f}×",
+            " ".join([name, *options[2:]]),
+            f"{7200 / seconds:.0f}×",
             f"{peak - imports:.0f}",
+            speakers,
         ]
 
-    header = ["minutes", "seconds", "real time", "MB above the imports"]
-    print_table("`torch-rtf enhance`, 8 channels", header, map(row, (12, 120)))
+    jobs = (
+        ["meeting", "--array", "cube"],
+        ["enhance"],
+        ["meeting", "--array", "cube", "mode=online"],
+    )
+    header = ["", "real time", "MB above the imports", "speakers"]
+    print_table("Two hours of 8 channels", header, (row(*each) for each in jobs))

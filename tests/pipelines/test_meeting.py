@@ -6,10 +6,13 @@ pytest.importorskip("pyannote.metrics")
 
 from tests.pipelines.meeting_scene import AZIMUTHS, RATE, meeting
 from tests.signals import error
-from torch_rtf import MeetingSeparator, SpatialDictionary
+from torch_rtf import MeetingSeparator, SpatialDictionary, kernels
 from torch_rtf.acoustics.resampling import resample
 from torch_rtf.experiments.meeting_scores import matched_tracks, score_diarization
+from torch_rtf.io.reading import read_audio
+from torch_rtf.io.tables import read_table
 from torch_rtf.metrics import si_sdr
+from torch_rtf.pipelines.meeting.synthesis import BlockSynthesis
 
 MODES = pytest.mark.parametrize("mode", ["offline", "online"])
 
@@ -27,7 +30,12 @@ def der(reference, found):
 
 @pytest.mark.parametrize(
     ("mode", "chain", "least"),
-    [("offline", "default", 8), ("online", "default", 5), ("offline", "paper", 2)],
+    [
+        ("offline", "default", 8),
+        ("online", "default", 5),
+        ("offline", "paper", 2),
+        ("online", "paper", 2),
+    ],
 )
 def test_three_talkers_are_found_and_separated(device, mode, chain, least):
     heard, reference, _ = meeting()
@@ -57,12 +65,56 @@ def test_still_three_speakers(mode, trouble):
 @MODES
 def test_silence_or_noise_alone_gives_no_speaker(mode):
     noise = meeting()[2][:, : 6 * RATE]
-    for waveform in noise, 0 * noise, noise[:, :10]:
+    steps = torch.arange(noise.shape[-1])
+    clatter = noise * (1 + 30 * torch.exp(-(steps % 3001) / 200))
+    switched_on = noise * (0.01 + (steps > 2 * RATE))
+    for waveform in noise, clatter, switched_on, 0 * noise, noise[:, :10]:
         found = separator(mode)(waveform)
-        assert found.segments == found.speakers == [] and found.tracks.shape == (
-            0,
-            waveform.shape[-1],
-        )
+        assert found.segments == found.speakers == []
+        assert found.tracks.shape == (0, waveform.shape[-1])
+
+
+@MODES
+def test_real_dishes_do_not_become_a_speaker(data, mode):
+    dishes = read_audio(data / "noise" / "dishes.flac")[0][0, : 50 * RATE]
+    # From one side, a sample earlier at each microphone of a line.
+    waveform = torch.stack([dishes.roll(-n) for n in range(4)]) + 1e-4 * torch.randn(4, len(dishes))
+    with pytest.warns(UserWarning, match="front from back"):
+        assert separator(mode, "line:4:0.1")(waveform).speakers == []
+
+
+@MODES
+@pytest.mark.parametrize("options", [{"n_fft": 256}, {"azimuths": 15}, {"elevations": [0, 20, 40]}])
+def test_a_coarse_or_layered_dictionary_finds_the_same_talkers(mode, options):
+    heard, reference, _ = meeting()
+    dictionary = SpatialDictionary.from_geometry("libricss", RATE, **options)
+    found = MeetingSeparator(dictionary, mode=mode)(heard.mixture)
+    assert len(found.speakers) == 3 and der(reference, found) < 0.05
+
+
+@pytest.mark.parametrize(("n_fft", "block", "delay"), [(64, 96, 24), (64, 96, 48), (32, 40, 24)])
+def test_synthesis_with_a_short_delay_gives_the_signal_back(n_fft, block, delay):
+    signal, hop = torch.randn(2, 5 * block), n_fft // 4
+    specgram = kernels.analyse(torch.nn.functional.pad(signal, (3 * hop, 0)), n_fft, hop)
+    synthesis = BlockSynthesis(n_fft, hop, block, delay, signal)
+    first, tail = synthesis(specgram[..., : 2 * block // hop], torch.zeros(0, delay))
+    rest, _ = synthesis(specgram[..., 2 * block // hop :], tail)
+    assert error(torch.cat([first, rest], -1)[:, delay:], signal[:, :-delay]) < 1e-5
+
+
+@pytest.mark.parametrize("chain", ["default", "paper"])
+def test_online_state_stays_bounded_and_says_who_is_speaking(chain):
+    heard, reference, _ = meeting()
+    layer, state, sizes = separator("online", chain=chain), None, []
+    start, end, name = max(reference, key=lambda each: each.end - each.start)
+    before, after = heard.mixture.tensor_split([int((start + end) / 2 * RATE)], -1)
+    for _ in range(3):
+        _, state = layer.step(before, state)
+        assert any(abs(each.azimuth - AZIMUTHS[name]) < 5 for each in layer.speaking(state))
+        _, state = layer.step(after, state)
+        sizes.append(sum(each.nbytes for key, each in state.items() if "unlearned" not in key))
+        assert sum("unlearned" in key for key in state) <= 17
+    assert sizes[2] < 1.05 * sizes[0]
 
 
 def test_online_is_causal_and_resumes_from_any_chunking(tmp_path):
@@ -105,9 +157,6 @@ def test_given_seats_and_given_segments():
 
 @MODES
 def test_each_real_one_source_clip(data, mode):
-    from torch_rtf.io.reading import read_audio
-    from torch_rtf.io.tables import read_table
-
     layer = separator(mode, read_table(data / "respeaker" / "mics.csv").positions)
     found = [
         layer(read_audio(path)[0]).speakers for path in data.glob("respeaker/a180e20_[0-9]*.flac")

@@ -20,7 +20,17 @@ from torch_rtf.pipelines.meeting.separator import MeetingSeparator
 RATE = 16_000
 DESIGNS = ("physical/physical", "physical/data", "data/physical", "data/data", "online", "offline")
 METRICS = ("der", "wer")
-_POSITIONS, _NOISE_SECONDS, _MOST_TALKERS = 24, 20, 6
+_NOISE_SECONDS, _MOST_TALKERS = 20, 6
+# The paper's 17 places around a table. A talker is about this many metres off theirs.
+_PLACES = 1.15 * unit_vectors(torch.arange(17) * (360 / 17), torch.full((17,), 20.0))
+_OFF_PLACE = 0.02
+
+
+def _seats(count: int, generator: torch.Generator) -> Tensor:
+    """At places with at least one free between them."""
+    first = int(torch.randint(len(_PLACES), (), generator=generator))
+    taken = first + 2 * torch.randperm(len(_PLACES) // 2, generator=generator)[:count]
+    return _PLACES[taken % len(_PLACES)] + _OFF_PLACE * torch.randn(count, 3, generator=generator)
 
 
 @dataclass
@@ -60,17 +70,15 @@ class Protocol:
     def _separators(self) -> dict[str, MeetingSeparator]:
         """The data-driven entries come from other speech and other noise than any meeting's."""
         generator, made = generator_for(self.seed, "calibration"), {}
-        azimuths = torch.arange(_POSITIONS) * (360 / _POSITIONS)
-        seats = 1.15 * unit_vectors(azimuths, torch.full_like(azimuths, 20))
         for design in self.designs:
             speech, _, noise_entry = design.partition("/")
             noise = self._noise(_NOISE_SECONDS * RATE, generator) if noise_entry == "data" else None
             if speech == "data":
                 heard = (
-                    spatialise(self.corpus[-1].read(RATE), rir) for rir in self._responses(seats)
+                    spatialise(self.corpus[-1].read(RATE), rir) for rir in self._responses(_PLACES)
                 )
                 dictionary = SpatialDictionary.from_recordings(
-                    heard, RATE, positions=seats, density="watson", noise=noise
+                    heard, RATE, positions=_PLACES, density="watson", noise=noise
                 )
             else:
                 density = "watson" if noise_entry else "cacg"
@@ -82,31 +90,30 @@ class Protocol:
             made[name] = MeetingSeparator(dictionary.to(self.device), mode=mode, chain=chain)
         return made
 
-    def run(self, index: int) -> tuple[list[Row], dict[str, Tensor]]:
-        """One meeting's rows, and the first talker as each method hears them."""
+    def _meeting(self, index: int) -> tuple[list[meetings.Turn], list[str], meetings.Heard]:
         generator = generator_for(self.seed, "meeting", index)
-        voices = by_speaker(list(self.corpus))
-        order = torch.randperm(len(voices), generator=generator)[
-            : _MOST_TALKERS if self.pattern else 4 + index % 3
-        ]
-        voices = {name: voices[name] for name in (list(voices)[each] for each in order)}
+        everyone = list(by_speaker(list(self.corpus)).items())
+        order = torch.randperm(len(everyone), generator=generator)
+        count = _MOST_TALKERS if self.pattern else 4 + index % 3
+        voices = dict(everyone[each] for each in order[:count])
         if self.pattern:
             turns = meetings.turns_like(self.pattern, voices, self.seconds, RATE)
         else:
             turns = meetings.random_turns(voices, self.seconds, RATE, generator)
         names = list(dict.fromkeys(each.speaker for each in turns))
         noise = self._noise(max(each.start + len(each.speech) for each in turns) + RATE, generator)
-        rirs = self._responses(meetings.seat_positions(len(names), generator))
-        heard = meetings.hear(turns, names, rirs, noise, self.snr_db, RATE)
-        reference = meetings.reference_segments(turns, RATE)
+        rirs = self._responses(_seats(len(names), generator))
+        return turns, names, meetings.hear(turns, names, rirs, noise, self.snr_db, RATE)
 
+    def run(self, index: int) -> tuple[list[Row], dict[str, Tensor]]:
+        """One meeting's rows, and the first talker as each method hears them."""
+        turns, names, heard = self._meeting(index)
+        reference, seconds = meetings.reference_segments(turns, RATE), heard.dry.shape[-1] / RATE
         tracks = {"headset": heard.dry, "distant microphone": heard.mixture[0].expand_as(heard.dry)}
         scores: dict[str, Row] = {name: {} for name in (*tracks, *self._separators)}
         for name, separator in self._separators.items():
             found = separator(heard.mixture.to(self.device))
-            score = meeting_scores.score_diarization(
-                reference, found.segments, noise.shape[-1] / RATE
-            )
+            score = meeting_scores.score_diarization(reference, found.segments, seconds)
             own = found.tracks.cpu() if found.speakers else heard.dry
             tracks[name] = meeting_scores.matched_tracks(
                 own, [each.name for each in found.speakers], names, score.names

@@ -28,11 +28,13 @@ class Rules(NamedTuple):
     pause: int
 
 
-ONLINE = Rules(9, 0.016, 6, 0.01, 0.003, 12)
-OFFLINE = Rules(21, 0.01, 15, 0.006, 0.005, 24)
-# A clatter is loud but brief, and has no pitch. So one frame can count only this much, and less
-# where it is not voiced.
+ONLINE = Rules(9, 0.013, 5, 0.01, 0.003, 12)
+OFFLINE = Rules(21, 0.008, 15, 0.006, 0.005, 24)
+# A clatter is loud but brief, and has no pitch. So one frame can count only this much. Unvoiced
+# sound counts for less towards a turn.
 _MOST, _UNVOICED = 0.15, 0.3
+# Noise seems up to this voiced by chance, and anything less speaks against a new seat.
+_CHANCE = 0.15
 _SUSTAINED = 3
 # So soon after speaking, a seat resumes on any evidence above ``on``, voiced or not.
 _RESUMING = 36
@@ -48,12 +50,18 @@ def _moving_mean(values: np.ndarray, width: int) -> np.ndarray:
     return (running[ends] - running[(ends - width).clip(0)]).astype(np.float32) / width
 
 
-def _voice(values: np.ndarray, voicing: np.ndarray, rules: Rules) -> np.ndarray:
-    """The part of ``values`` that is sustained and voiced, smoothed."""
+def _voice(values: np.ndarray, shares: np.ndarray, rules: Rules) -> np.ndarray:
+    """These shares of the part of ``values`` that is sustained, smoothed."""
     sustained = values.clip(max=_MOST)
     for _ in range(_SUSTAINED - 1):
         sustained[1:] = np.minimum(sustained[1:], sustained[:-1])
-    return _moving_mean(sustained * (_UNVOICED + (1 - _UNVOICED) * voicing), rules.smoothing)
+    return _moving_mean(sustained * shares, rules.smoothing)
+
+
+def _newcomers(cues: Cues, seating: Seating, rules: Rules) -> np.ndarray:
+    """``(time, position)``: the voice that counts towards a new seat."""
+    shares = (cues.voicing - _CHANCE) / (1 - _CHANCE)
+    return _voice(seating.pooled(cues.evidence).clip(0), shares, rules)
 
 
 def _votes(voice: np.ndarray, rules: Rules) -> np.ndarray:
@@ -64,7 +72,8 @@ def _votes(voice: np.ndarray, rules: Rules) -> np.ndarray:
 
 def _levels(scores: np.ndarray, voicing: np.ndarray, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
     """Each seat's voice, and all its evidence."""
-    return _voice(scores, voicing, rules), _moving_mean(scores.clip(max=_MOST), rules.smoothing)
+    shares = _UNVOICED + (1 - _UNVOICED) * voicing
+    return _voice(scores, shares, rules), _moving_mean(scores.clip(max=_MOST), rules.smoothing)
 
 
 def _latched(opens: np.ndarray, closes: np.ndarray, was_on: np.ndarray | bool) -> np.ndarray:
@@ -75,7 +84,7 @@ def _latched(opens: np.ndarray, closes: np.ndarray, was_on: np.ndarray | bool) -
 
 
 def _discovered(cues: Cues, seating: Seating) -> Seats:
-    voice = _voice(seating.pooled(cues.evidence), cues.voicing, OFFLINE)
+    voice = _newcomers(cues, seating, OFFLINE)
     # Counted in stretches, or the stray votes of a long meeting would add up to a seat.
     starts = range(0, len(voice), _VOTE_MEMORY)
     votes = np.max([_votes(voice[s : s + 2 * _VOTE_MEMORY], OFFLINE) for s in starts], 0)
@@ -124,7 +133,7 @@ class Tracker(NamedTuple):
         voicing = np.concatenate([self.voicing, new.voicing])
         frames, seats, votes = len(new.evidence), self.seats, self.votes
         if discovers:
-            voice = _voice(seating.pooled(evidence), voicing, ONLINE)[_HISTORY:]
+            voice = _newcomers(Cues(evidence, voicing), seating, ONLINE)[_HISTORY:]
             votes = votes * np.float32(1 - frames / _VOTE_MEMORY) + _votes(voice, ONLINE)
             seats = seating.with_newcomers(seats, votes, ONLINE.birth_frames)
         seats = seating.having_heard(seats, _moving_mean(evidence, ONLINE.smoothing)[_HISTORY:])

@@ -11,18 +11,13 @@ from torch_rtf import storage
 from torch_rtf.acoustics import geometry, propagation
 from torch_rtf.acoustics.array_model import ArrayModel
 from torch_rtf.acoustics.stft import check_n_fft
-from torch_rtf.checks import (
-    batch_shape,
-    check_choice,
-    check_number,
-    check_sample_rate,
-)
+from torch_rtf.checks import batch_shape, check_choice, check_number, check_sample_rate
 from torch_rtf.kernels.precision import matmul, real_dtype
 from torch_rtf.mixture import densities, entries, layout
 from torch_rtf.mixture.densities import DENSITIES, Components
 from torch_rtf.mixture.layout import Layout
 
-_FRAME_SECONDS = 0.064
+FRAME_SECONDS = 0.064
 _SPEECH_HZ = 4000
 
 
@@ -91,7 +86,7 @@ class SpatialDictionary(ArrayModel):
         """
         sample_rate = check_sample_rate(sample_rate)
         microphones = geometry.checked_microphones(mic_positions)
-        n_fft = check_n_fft(n_fft, sample_rate, _FRAME_SECONDS)
+        n_fft = check_n_fft(n_fft, sample_rate, FRAME_SECONDS)
         axis = geometry.line_axis(microphones)
         aperture = 2 * float(microphones.norm(dim=-1).max())
         if distance is not None:
@@ -145,7 +140,7 @@ class SpatialDictionary(ArrayModel):
             check_sample_rate(sample_rate),
             check_choice("density", density, DENSITIES),
         )
-        n_fft = check_n_fft(n_fft, sample_rate, _FRAME_SECONDS)
+        n_fft = check_n_fft(n_fft, sample_rate, FRAME_SECONDS)
         scatter = entries.scatters(
             recordings, "the calibration", n_fft, are_responses=are_responses
         )

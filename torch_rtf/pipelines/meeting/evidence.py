@@ -10,8 +10,8 @@ from torch_rtf.kernels.loading import scale
 from torch_rtf.mixture import densities
 from torch_rtf.mixture.activity import Cues
 from torch_rtf.mixture.densities import Components, Directions
-from torch_rtf.mixture.dictionary import SpatialDictionary
 from torch_rtf.mixture.em import frame_weights
+from torch_rtf.pipelines.meeting.plan import Plan
 from torch_rtf.pipelines.meeting.salience import salience
 from torch_rtf.pipelines.meeting.state import State, fading
 from torch_rtf.pipelines.meeting.voicing import Voicing
@@ -50,13 +50,15 @@ class Evidence:
     source which never pauses does not become a speaker.
     """
 
-    def __init__(self, dictionary: SpatialDictionary, bins: int) -> None:
-        self._dictionary = dictionary
-        self._nearby = (dictionary.separation <= _NEARBY).float().numpy(force=True)
-        low, high = (hz * dictionary.n_fft // dictionary.sample_rate for hz in _BAND_HZ)
-        self._band = slice(low, min(high, bins - 1, dictionary.n_fft // 2))
-        indices = torch.arange(self._band.start, self._band.stop, device=dictionary.roots.device)
-        self._voicing = Voicing(indices.float() * (dictionary.sample_rate / dictionary.n_fft))
+    def __init__(self, plan: Plan) -> None:
+        self._dictionary = plan.dictionary
+        self._nearby = (plan.seating.separation <= _NEARBY).astype(np.float32)
+        roots = plan.roots(plan.n_fft, slice(None))
+        low, high = (hz * plan.n_fft // plan.sample_rate for hz in _BAND_HZ)
+        self._band = slice(low, min(high, roots.shape[1] - 1))
+        self._roots = roots[:, self._band][:, ::_EVERY].clone()
+        indices = torch.arange(self._band.start, self._band.stop, device=roots.device)
+        self._voicing = Voicing(indices.float() * (plan.sample_rate / plan.n_fft))
         self._fixed: tuple[list[int], Components, Tensor] | None = None
         self._joined: tuple[Tensor, Components] | None = None
 
@@ -76,8 +78,7 @@ class Evidence:
     def _components(self, learned: Tensor, live: list[int]) -> Components:
         """An entry for the noise of this scatter, and then the dictionary's."""
         if self._fixed is None or self._fixed[0] != live:
-            roots = self._dictionary.complex_roots().detach()[:, self._band][:, ::_EVERY, live]
-            fixed = self._dictionary.components_of(roots)
+            fixed = self._dictionary.components_of(self._roots[:, :, live])
             self._fixed = (live, fixed, kernels.hermitian_inverse(fixed.matrices[0]))
             self._joined = None
         _, fixed, diffuse = self._fixed

@@ -50,7 +50,7 @@ class OfflineMeeting:
 
     def _cues(self) -> Cues:
         plan, grid, state = self._plan, self._grid, State()
-        evidence = Evidence(plan.dictionary, plan.bins)
+        evidence = Evidence(plan)
         # A first look settles the gains and the noise, so the opening seconds fare like the rest.
         for block in grid.specgram(grid.sections[0])[0].split(_BLOCK, -1)[:_FIRST_BLOCKS]:
             evidence(block, state)

@@ -33,12 +33,11 @@ def _tracker_in(state: State) -> Tracker:
 class OnlineMeeting:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._delay = plan, plan.n_fft - plan.hop
-        self._evidence = Evidence(plan.dictionary, plan.bins)
+        self._evidence = Evidence(plan)
         self._separate = (Recursive if plan.chain == "default" else PaperChain)(plan)
         hop = plan.beam_n_fft // 4
         self._history = plan.beam_n_fft - hop
-        longest = max(int(_LONGEST_LATENCY * plan.sample_rate) - self._delay, self._delay + hop)
-        self._block = longest // hop * hop
+        self._block = (int(_LONGEST_LATENCY * plan.sample_rate) - self._delay) // hop * hop
         like = plan.dictionary.separation.float()
         self._synthesis = BlockSynthesis(plan.beam_n_fft, hop, self._block, self._delay, like)
 

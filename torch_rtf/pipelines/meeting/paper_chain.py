@@ -21,8 +21,7 @@ class PaperChain:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        roots = plan.dictionary.complex_roots().detach()
-        self._components = plan.dictionary.components_of(roots[:, : plan.bins])
+        self._components = plan.dictionary.components_of(plan.roots(plan.n_fft, slice(None)))
 
     def __call__(
         self, block: Tensor, active: np.ndarray, seats: list[int], reference: int, state: State

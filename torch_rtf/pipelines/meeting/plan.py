@@ -1,14 +1,16 @@
 """What the stages of one meeting separator share."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torch_rtf.acoustics.stft import default_n_fft
 from torch_rtf.kernels.loading import load_diagonal
 from torch_rtf.kernels.precision import matmul
-from torch_rtf.mixture.dictionary import SpatialDictionary
+from torch_rtf.mixture.dictionary import FRAME_SECONDS, SpatialDictionary
 from torch_rtf.mixture.seating import Seating, Seats
 from torch_rtf.pipelines.meeting.records import Segment, Speaker
 
@@ -18,18 +20,18 @@ class Plan:
     dictionary: SpatialDictionary
     seating: Seating
     sample_rate: int
-    n_fft: int
     seats: list[int] | None  #: positions; ``None`` discovers them
     reference_channel: int | None  #: ``None`` takes the first microphone that works
     chain: str
 
+    @cached_property
+    def n_fft(self) -> int:
+        """The diarization's rules count these frames, whatever the dictionary's own are."""
+        return default_n_fft(self.sample_rate, FRAME_SECONDS)
+
     @property
     def hop(self) -> int:
         return self.n_fft // 4
-
-    @property
-    def bins(self) -> int:
-        return self.n_fft // 2 + 1
 
     @property
     def beam_n_fft(self) -> int:
@@ -59,19 +61,23 @@ class Plan:
         azimuths = (np.angle(means, deg=True) % 360).round(1) % 360
         return list(map(Speaker, names, azimuths.tolist(), positions))
 
+    def roots(self, n_fft: int, entries: list[int] | slice) -> Tensor:
+        """The dictionary's, at the nearest bin to each of this STFT's, as far up as both reach."""
+        roots = self.dictionary.complex_roots().detach()[entries]
+        step = (self.sample_rate / n_fft) / (self.dictionary.sample_rate / self.dictionary.n_fft)
+        nearest = (np.arange(n_fft // 2 + 1) * step + 0.5).astype(int)
+        return roots[:, nearest[nearest < roots.shape[1]].tolist()]
+
     def covariances(self, seats: list[int]) -> Tensor:
         """``(1 + seat, freq, channel, channel)``: the dictionary's noise and seats as cACGs."""
-        dictionary = self.dictionary
-        roots = dictionary.complex_roots().detach()[[0, *(seat + 1 for seat in seats)]]
+        roots = self.roots(self.beam_n_fft, [0, *(seat + 1 for seat in seats)])
         identity = torch.eye(roots.shape[2], dtype=roots.dtype, device=roots.device)
-        if dictionary.density == "watson":
+        if self.dictionary.density == "watson":
             known = identity + roots.unsqueeze(-1) * roots.conj().unsqueeze(-2) / len(identity)
         else:
             known = matmul(roots, roots.mH)
-        above_nyquist = identity.expand(len(known), 1, -1, -1)
-        known = torch.cat([load_diagonal(known, 0).matrices, above_nyquist], 1)
-        nearest = torch.arange(1, self.beam_n_fft // 2 + 2, device=roots.device) // 2
-        return known[:, nearest.clamp(max=roots.shape[1])]
+        unknown = identity.expand(len(known), self.beam_n_fft // 2 + 1 - known.shape[1], -1, -1)
+        return torch.cat([load_diagonal(known, 0).matrices, unknown], 1)
 
 
 def runs(flags: np.ndarray) -> list[tuple[int, int]]:

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from torch_rtf import storage
-from torch_rtf.acoustics.stft import n_fft_like
 from torch_rtf.checks import (
     check_choice,
     check_number,
@@ -83,7 +82,6 @@ class MeetingSeparator(nn.Module):
             dictionary,
             Seating(dictionary.separation.float().numpy(force=True)),
             self.sample_rate,
-            n_fft_like(dictionary.n_fft, dictionary.sample_rate, self.sample_rate),
             None if seats is None else _positions_of(seats, dictionary),
             None
             if reference_channel == "auto"
