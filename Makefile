@@ -1,13 +1,21 @@
 VENV ?= .venv
 PYTHON ?= python3
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-ray lint benchmark
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/torch-rtf demo -o demo
 
 test: $(VENV)/.installed
 	$(VENV)/bin/pytest -q
+
+# Ray's pins clash with joblib's, so it goes into an environment that lies over the other.
+test-ray: $(VENV)/.installed
+	$(VENV)/bin/python -m venv --without-pip $(VENV)/ray
+	packages=$$($(VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])'); \
+	echo "import site; site.addsitedir('$$packages')" > $$(echo $(VENV)/ray/lib/*/site-packages)/base.pth
+	$(VENV)/ray/bin/python -m pip install -q --no-warn-conflicts hydra-ray-launcher
+	$(VENV)/ray/bin/python -m pytest -q tests/cli/test_evaluate.py -k 'launcher and ray'
 
 lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check .

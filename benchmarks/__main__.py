@@ -26,6 +26,8 @@ SECTIONS = {
     "training": "front_ends.training_step",
     "stoi": "evaluation.stoi_speed",
     "evaluation": "evaluation.protocol_speed",
+    "modules": "scaling.modules",
+    "commands": "scaling.commands",
     "startup": "commands.startup",
     "long-file": "commands.long_file",
 }

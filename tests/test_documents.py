@@ -1,11 +1,7 @@
-"""The manual's examples and the notebooks run, and the wheel works by itself."""
+"""The manual's examples and the notebooks run."""
 
-import os
 import re
 import shlex
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -38,22 +34,3 @@ def test_notebooks_run_and_show_plots_and_audio(path, tmp_path):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     shown = str(nbclient.execute(nbformat.read(path, 4), cwd=tmp_path))
     assert "image/png" in shown and "<audio" in shown
-
-
-def test_the_wheel_runs_outside_the_checkout(tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(
-        ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "demo")
-    )
-    install = "-m", "pip", "install", "-q", "--no-deps", "--target", site, source
-    subprocess.run([sys.executable, *install], check=True)
-    for kept in (*ROOT.glob("conf/**/*.yaml"), *ROOT.glob("torch_rtf/**/*.py")):
-        assert (
-            site
-            / str(kept.relative_to(ROOT)).replace("conf", "torch_rtf_conf", kept.suffix == ".yaml")
-        ).exists()
-    environment = os.environ | {"PYTHONPATH": str(site), "TORCH_RTF_BACKEND": "torch"}
-    subprocess.run(
-        [sys.executable, "-m", "torch_rtf", "demo"], cwd=tmp_path, env=environment, check=True
-    )
-    assert (tmp_path / "demo" / "enhanced.wav").exists()

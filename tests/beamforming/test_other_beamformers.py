@@ -107,3 +107,14 @@ def test_wpe_removes_a_known_echo_and_ignores_padding(backend):
     assert error(results[0][1, ..., :300], alone) < 1e-3 and all(
         each.isfinite().all() for each in results
     )
+
+
+def test_a_long_causal_call_equals_its_chunks_and_passes_gradients_far_back():
+    layer, (specgram, mask_s, mask_n) = CausalMaskBeamformer(block=2), mixture(1, frames=201)
+    whole, _ = layer(specgram, mask_s.requires_grad_(), mask_n)
+    state, parts = None, []
+    for chunk in zip(*(each.split(7, -1) for each in (specgram, mask_s, mask_n)), strict=True):
+        part, state = layer(*chunk, state)
+        parts.append(part)
+    assert error(torch.cat(parts, -1)[..., 20:], whole[..., 20:]) < 1e-3
+    assert torch.autograd.grad(whole[..., -1].abs().sum(), mask_s)[0][..., 0].any()

@@ -1,8 +1,10 @@
 import csv
 import json
 import os
+import signal
 import subprocess
 import sys
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -41,6 +43,20 @@ def test_a_killed_run_resumes_to_the_same_rows(torch_rtf):
     assert "another seed" in torch_rtf("evaluate", "-o", "a", *SMALL, "seed=1")[1]
 
 
+def test_a_sweep_that_is_killed_midway_restarts_to_the_same_rows(torch_rtf):
+    sweep = "-m", *SMALL[:2], "scenes=12", "snr=0", "batch_size=1", "estimator=gevd", "seed=0,1"
+    with subprocess.Popen(
+        [sys.executable, "-m", "torch_rtf", "evaluate", "-o", "a", *sweep]
+    ) as job:
+        while not Path("a/1/rows.jsonl").exists() and job.poll() is None:
+            time.sleep(0.005)
+        job.kill()
+    assert job.returncode == -signal.SIGKILL
+    for folder in "ab":
+        assert torch_rtf("evaluate", "-o", folder, *sweep)[0] == torch_rtf("report", folder)[0] == 0
+    assert len(rows("a")) == 2 * 12 * 2 and rows("a") == rows("b")
+
+
 @pytest.mark.parametrize("launcher", ["basic", "joblib", "submitit_local", "ray"])
 def test_shards_through_each_launcher_give_the_same_scores(torch_rtf, launcher):
     if launcher != "basic" and not find_spec(launcher.removesuffix("_local")):
@@ -52,6 +68,8 @@ def test_shards_through_each_launcher_give_the_same_scores(torch_rtf, launcher):
             "+hydra.launcher.ray.init.include_dashboard=false",
             "+hydra.launcher.ray.init._node_ip_address=127.0.0.1",
             "hydra.launcher.ray.init.address=local",
+            "+hydra.launcher.ray.init.num_cpus=2",
+            "+hydra.launcher.ray.init.num_gpus=0",
         ],
     }
     sweep = "-m", f"hydra/launcher={launcher}", "shards=2", "shard=0,1", *local.get(launcher, [])
@@ -94,6 +112,11 @@ def test_a_users_estimator_stays_text_and_its_failures_are_counted(torch_rtf):
 def test_a_mistyped_option_fails_before_any_work(torch_rtf, option):
     status, message = torch_rtf("evaluate", "-o", "a", option)
     assert status == 1 and len(message.splitlines()) == 1 and not Path("a").exists()
+
+
+def test_a_bad_value_in_a_sweeps_last_job_stops_the_first(torch_rtf):
+    status, message = torch_rtf("evaluate", "-m", "-o", "a", *SMALL, "size=quick,ful")
+    assert status == 1 and "size is 'ful'" in message and not Path("a").exists()
 
 
 def test_the_meeting_experiment(torch_rtf):

@@ -1,6 +1,7 @@
 """A mask beamformer for streams, whose covariances fade and whose state is a plain value."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,6 +13,9 @@ from torch_rtf.beamforming.batching import conform
 from torch_rtf.beamforming.mask_beamformer import MaskBeamformer
 from torch_rtf.checks import batch_shape, check_integer, check_number
 from torch_rtf.kernels.precision import matmul, real_dtype
+
+# The fading sums cost the square of this, and every block holds two covariances.
+_BLOCKS_AT_ONCE = 32
 
 
 class CausalMaskBeamformer(nn.Module):
@@ -49,35 +53,45 @@ class CausalMaskBeamformer(nn.Module):
         running = matmul(fading.masked_fill(fading < 1e-20, 0), terms[:, :-1])
         return running, torch.stack([running[:, -1], terms[:, -1]], 1)
 
+    def _in_blocks(self, frames: Tensor, phase: int) -> Tensor:
+        """``(item, block, ..., frame)``. The last block is always unfinished, if only empty."""
+        after = self.block - (phase + frames.shape[-1]) % self.block
+        padded = pad(frames.mT, (0, 0, phase, after)).mT
+        return padded.unflatten(-1, (-1, self.block)).movedim(-2, 1)
+
+    def _advance(
+        self, inputs: Sequence[Tensor], earlier: Tensor, phase: int
+    ) -> tuple[Tensor, Tensor]:
+        """A signal and two masks with one batch axis, to ``(item, time, freq)`` and the sums."""
+        signal, *masks = (self._in_blocks(each, phase) for each in inputs)
+        sums, totals = kernels.outer_sums(signal, masks)
+        parts = [*map(torch.view_as_real, sums), *totals]
+        flat = [each.flatten(2) for each in parts]
+        running, later = self._before_each_block(torch.cat(flat, 2), earlier)
+        pieces = running.split([each.shape[2] for each in flat], 2)
+        sums = [torch.view_as_complex(each.reshape(parts[0].shape)) for each in pieces[:2]]
+        beam = kernels.beamform(signal, self.design.weights(sums, list(pieces[2:])))
+        return beam.mT.flatten(1, 2)[:, phase : phase + inputs[0].shape[-1]], later
+
     def forward(
         self, specgram: Tensor, mask_s: Tensor, mask_n: Tensor, state: dict[str, Any] | None = None
     ) -> tuple[Tensor, dict[str, Any]]:
         """The ``(..., freq, time)`` beam and the next state, which carries no gradient."""
         batch = batch_shape(specgram=specgram, mask_s=mask_s, mask_n=mask_n)
-        (channels, bins, frames), phase = specgram.shape[-3:], state["phase"] if state else 0
-
-        def in_blocks(frames_last: Tensor, dtype: torch.dtype) -> Tensor:
-            """``(item, block, ..., frame)``. The last block is always unfinished, if only empty."""
-            rows = conform(frames_last, batch, dtype).reshape(
-                math.prod(batch), *frames_last.shape[len(batch) :]
-            )
-            padded = pad(rows.mT, (0, 0, phase, self.block - (phase + frames) % self.block)).mT
-            return padded.unflatten(-1, (-1, self.block)).movedim(-2, 1)
-
-        signal = in_blocks(specgram, specgram.dtype)
-        sums, totals = kernels.outer_sums(
-            signal, [in_blocks(m, real_dtype(specgram)) for m in (mask_s, mask_n)]
-        )
-        parts = [*map(torch.view_as_real, sums), *totals]
-        blocks = torch.cat([each.flatten(2) for each in parts], 2)
-        earlier = (
-            state["sums"].to(blocks) if state else blocks.new_zeros(len(blocks), 2, blocks.shape[2])
-        )
-        if earlier.shape != (len(blocks), 2, blocks.shape[2]) or not 0 <= phase < self.block:
+        items, (channels, bins, frames) = math.prod(batch), specgram.shape[-3:]
+        signal = conform(specgram, batch, specgram.dtype).reshape(items, channels, bins, frames)
+        masks = [
+            conform(each, batch, real_dtype(specgram)).reshape(items, bins, frames)
+            for each in (mask_s, mask_n)
+        ]
+        shape = items, 2, 2 * bins * (2 * channels**2 + 1)
+        sums = state["sums"].to(masks[0]) if state else masks[0].new_zeros(shape)
+        phase = state["phase"] if state else 0
+        if sums.shape != shape or not 0 <= phase < self.block:
             raise ValueError("This state is from a stream with another batch, size or block.")
-        running, later = self._before_each_block(blocks, earlier)
-        pieces = running.split([2 * bins * channels**2] * 2 + [bins] * 2, 2)
-        sums = [torch.view_as_complex(each.reshape(parts[0].shape)) for each in pieces[:2]]
-        beam = kernels.beamform(signal, self.design.weights(sums, list(pieces[2:])))
-        beam = beam.mT.flatten(1, 2)[:, phase : phase + frames].mT.reshape(*batch, bins, frames)
-        return beam, {"sums": later.detach(), "phase": (phase + frames) % self.block}
+        beams, size = [], _BLOCKS_AT_ONCE * self.block
+        for inputs in zip(*(each.split(size, -1) for each in (signal, *masks)), strict=True):
+            beam, sums = self._advance(inputs, sums, phase)
+            beams.append(beam)
+        beam = torch.cat(beams, 1).mT.reshape(*batch, bins, frames)
+        return beam, {"sums": sums.detach(), "phase": (phase + frames) % self.block}

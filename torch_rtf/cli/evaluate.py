@@ -39,6 +39,7 @@ def _noise(options: Options) -> Noise:
         check_integer("noise.sources", own["sources"], 1, 100),
         check_number("noise.floor_db", own["floor_db"], -200, 40),
         recording,
+        check_number("noise.lowest_hz", own["lowest_hz"], 0, 4000) / (sofer.RATE / 2),
     )
 
 

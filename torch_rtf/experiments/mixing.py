@@ -18,12 +18,17 @@ def spatialise(source: Tensor, rirs: Tensor) -> Tensor:
     return torch.fft.irfft(spectrum, size)[..., :samples]
 
 
-def pink_noise(samples: int, generator: torch.Generator) -> Tensor:
-    """Unit variance, and equal power in each octave above a 400th of the Nyquist frequency."""
+def pink_noise(samples: int, generator: torch.Generator, lowest: float = 0) -> Tensor:
+    """Unit variance, and equal power in each octave from a 400th of the Nyquist frequency up.
+
+    There is none below ``lowest``, which is a share of that frequency too.
+    """
     size = next_fast_len(samples, real=True)
     spectrum = torch.fft.rfft(torch.randn(size, generator=generator))
     frequencies = torch.linspace(0, 1, len(spectrum)).clamp(min=1 / 400)
-    noise = torch.fft.irfft(spectrum * frequencies.rsqrt(), size)[:samples]
+    noise = torch.fft.irfft(spectrum * frequencies.rsqrt() * (frequencies >= lowest), size)[
+        :samples
+    ]
     return noise / noise.std()
 
 
@@ -64,13 +69,14 @@ class Noise(NamedTuple):
     sources: int
     floor_db: float
     recording: Tensor | None = None  #: ``(sample,)``; without one the noise is pink
+    lowest: float = 0  #: where pink noise starts, as a share of the Nyquist frequency
 
     def heard(self, rirs: Tensor, samples: int, generator: torch.Generator) -> Tensor:
         """``(channel, sample)`` through each of ``(source, channel, tap)``, on their device."""
         total, longer = rirs.new_zeros(rirs.shape[1], samples), samples + rirs.shape[-1]
         for rir in rirs:
             source = (
-                pink_noise(longer, generator)
+                pink_noise(longer, generator, self.lowest)
                 if self.recording is None
                 else excerpt(self.recording, longer, generator)
             )

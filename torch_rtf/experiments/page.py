@@ -94,6 +94,17 @@ def _curves(tables: list[Table]) -> Figure:
     return figure
 
 
+def _bars(tables: list[Table]) -> Figure:
+    """For a single input SNR."""
+    figure = Figure((11, 3.4), layout="constrained")
+    for axes, table in zip(figure.subplots(1, len(tables), squeeze=False)[0], tables, strict=True):
+        means, margins = zip(*(row[table.snrs[0]][:2] for row in table.cells.values()), strict=True)
+        axes.barh(range(len(means)), means, xerr=margins, capsize=2)
+        axes.set_yticks(range(len(means)), [name[:40] for name in table.cells], parse_math=False)
+        axes.set(title=METRICS[table.metric], ylim=(len(means) - 0.5, -0.5))
+    return figure
+
+
 def _table(table: Table) -> str:
     lines = (
         "".join(f"<t{'d' if row else 'h'}>{escape(cell)}" for cell in line)
@@ -123,19 +134,12 @@ def write_report(source: Path, target: Path, *, has_audio: bool = True) -> str:
     tables, parts = tables_of(rows), [_HEAD]
     for title, group in groupby(tables, lambda table: table.title):
         own = list(group)
-        parts += [
-            f"<h2>{escape(title)}</h2>",
-            _image(_curves(own), "Scores by input SNR"),
-            *map(_table, own),
-        ]
-    for run in [each for each in runs if (each / "examples" / "names.json").exists()][
-        :_MOST_EXAMPLES
-    ]:
-        parts.append(
-            _examples(
-                run, "this run" if run == source else f"job {run.relative_to(source)}", has_audio
-            )
-        )
+        draw = _curves if any(len(each.snrs) > 1 for each in own) else _bars
+        parts += [f"<h2>{escape(title)}</h2>", _image(draw(own), "Scores"), *map(_table, own)]
+    with_examples = [each for each in runs if (each / "examples" / "names.json").exists()]
+    for run in with_examples[:_MOST_EXAMPLES]:
+        label = "this run" if run == source else f"job {run.relative_to(source)}"
+        parts.append(_examples(run, label, has_audio))
     write_text(target / "results.csv", as_csv(rows))
     write_text(target / "results.md", markdown := as_markdown(tables))
     write_text(target / "report.html", "\n".join(parts))

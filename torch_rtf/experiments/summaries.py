@@ -33,11 +33,7 @@ class Cell(NamedTuple):
     unscored: int
 
     def __str__(self) -> str:
-        text = (
-            ""
-            if not self.scored
-            else f"{self.mean:.1f}" + f" ± {self.margin:.1f}" * (self.scored > 1)
-        )
+        text = f"{self.mean:z.1f}" * (self.scored > 0) + f" ± {self.margin:.1f}" * (self.scored > 1)
         return f"{text} ({self.unscored} unscored)".strip() if self.unscored else text
 
 
@@ -76,7 +72,7 @@ def merged_rows(folders: list[Path]) -> list[Row]:
     swept = [key for key in keys if len({json.dumps(config.get(key)) for config, _ in runs}) > 1]
     rows = {}
     for config, scenes in runs:
-        job = ", ".join(f"{key}={config[key]}" for key in swept if key in config)
+        job = ", ".join(f"{key}={config.get(key, 'unset')}" for key in swept)
         for scene, own in scenes.items():
             for row in own:
                 rows[job, config["seed"], scene, row["method"], row["input_snr"]] = {

@@ -9,6 +9,21 @@ from torch_rtf.files import write_text
 from torch_rtf.io.text import read_text
 from torch_rtf.pipelines.meeting.records import Segment
 
+_OTHER_TYPES = {
+    "SPKR-INFO",
+    "SEGMENT",
+    "NOSCORE",
+    "NO_RT_METADATA",
+    "LEXEME",
+    "NON-LEX",
+    "NON-SPEECH",
+    "FILLER",
+    "EDIT",
+    "IP",
+    "SU",
+    "CB",
+    "A/P",
+}
 _ABSENT = re.compile("<NA>", re.IGNORECASE)
 # What may follow the name: a confidence and a look-ahead time.
 _SCORE = re.compile(r"<?NA>?|[-+.,\de]+", re.IGNORECASE)
@@ -21,12 +36,15 @@ def as_field(name: str) -> str:
 
 def _fields(line: str) -> list[str]:
     """Between tabs, a field may hold blanks."""
-    line = re.split(r";;|\s#", line)[0].strip()
+    # Files that were joined together have a byte-order mark at each one's start.
+    line = re.split(r"^\s*[;#%]|;;|\s#", line.lstrip("\ufeff"))[0].strip()
     by_tabs = [each.strip() for each in re.split(r"\t+", line)]
     return by_tabs if len(by_tabs) >= 8 else line.split()
 
 
 def _segment(fields: list[str]) -> Segment:
+    if fields[0].upper() != "SPEAKER":
+        raise ValueError(f"{fields[0][:20]!r} is no type of record. Start a comment with ;;")
     if len(fields) < 8:
         raise ValueError(f"it has only {len(fields)} fields")
     is_shifted = len(fields) > 10 or not all(map(_SCORE.fullmatch, fields[8:]))
@@ -42,10 +60,10 @@ def read_rttm(path: Path, recording: str | None = None) -> list[Segment]:
     """The SPEAKER records. A file of several recordings needs the name of one."""
     recordings: dict[str, list[Segment]] = {}
     for number, line in enumerate(read_text(path).splitlines(), start=1):
-        if not re.match(r"\s*SPEAKER\b", line, re.IGNORECASE):
+        if not (fields := _fields(line)) or fields[0].upper() in _OTHER_TYPES:
             continue
         try:
-            segment = _segment(fields := _fields(line))
+            segment = _segment(fields)
         except ValueError as error:
             raise ValueError(
                 f"Line {number} of {path} is not SPEAKER FILE 1 START DURATION <NA> <NA> NAME: "
