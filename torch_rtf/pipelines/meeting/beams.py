@@ -32,7 +32,7 @@ class Prediction(NamedTuple):
 
     def loading(self, channels: int, frames: float) -> float:
         """With few frames for so many predictors, the filter would fit the speech itself."""
-        return 0.1 * (self.taps * channels / frames) ** 3
+        return 3 * (self.taps * channels / frames) ** 3
 
 
 class Beams(NamedTuple):

@@ -17,7 +17,7 @@ from torch_rtf.pipelines.meeting.beams import EVERY, Beams, Prediction
 from torch_rtf.pipelines.meeting.plan import Plan
 from torch_rtf.pipelines.meeting.state import State, accumulate
 
-_PREDICTION = Prediction(taps=3, delay=2)
+_PREDICTION = Prediction(taps=2, delay=2)
 # Frames of 32 ms wait at most this long, and at most this share of what a speaker has said.
 _LONGEST_WAIT, _WAIT_SHARE = 96, 0.7
 # Fewer frames are not worth solving WPE again for.
@@ -28,7 +28,7 @@ _EM_STEPS = 2
 # lowest bins to anyone whose model had grown sharp.
 _NOISE_BLEND, _LOADING = 0.8, 1e-3
 # A bin this far above the noise's mean power is unlikely to be noise.
-_LOUD = 2
+_LOUD = 6
 
 
 def _psd(state: State, entry: int) -> Tensor:
