@@ -6,7 +6,7 @@ pytest.importorskip("pyannote.metrics")
 
 from tests.pipelines.meeting_scene import AZIMUTHS, RATE, meeting
 from tests.signals import error
-from torch_rtf import MeetingSeparator, SpatialDictionary, kernels
+from torch_rtf import STFT, MeetingSeparator, SpatialDictionary, kernels
 from torch_rtf.acoustics.resampling import resample
 from torch_rtf.experiments.meeting_scores import matched_tracks, score_diarization
 from torch_rtf.io.reading import read_audio
@@ -174,3 +174,11 @@ def test_bad_input(mode):
     ):
         with pytest.raises(ValueError, match=message):
             separator(mode)(waveform)
+
+
+def test_an_online_step_leaves_no_inference_tensor_for_training_to_meet():
+    part, _ = separator("online").step(meeting()[0].mixture[:, : 3 * RATE])
+    waveform = (part.tracks * torch.ones(1, requires_grad=True))[:1]
+    for stft in STFT(1024), STFT(2048):
+        loss = stft.inverse(stft(waveform), waveform.shape[-1]).square().sum()
+        assert torch.allclose(torch.autograd.grad(loss, waveform)[0], 2 * waveform, atol=1e-5)

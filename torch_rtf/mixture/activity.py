@@ -39,6 +39,8 @@ _SUSTAINED = 3
 # So soon after speaking, a seat resumes on any evidence above ``on``, voiced or not.
 _RESUMING = 36
 _VOTE_MEMORY = 250
+# After two minutes a newcomer needs more votes, or a long meeting would gather stray seats.
+_SETTLED, _LATE_VOTES = 7500, 3
 _HISTORY = ONLINE.smoothing + _SUSTAINED
 
 
@@ -115,13 +117,21 @@ class Tracker(NamedTuple):
     positions: np.ndarray  #: the seats
     profiles: np.ndarray
     silence: np.ndarray  #: ``(seat,)``, frames since each was last on
+    frames: np.ndarray  #: ``(1,)``, how many have been decided
 
     @classmethod
     def start(cls, seats: Seats) -> "Tracker":
         count, positions = seats.profiles.shape
         shapes = (_HISTORY, positions), (_HISTORY, 1), (positions,)
         evidence, voicing, votes = (np.zeros(each, np.float32) for each in shapes)
-        return cls(evidence, voicing, votes, *seats, np.full(count, _RESUMING, np.int64))
+        return cls(
+            evidence,
+            voicing,
+            votes,
+            *seats,
+            np.full(count, _RESUMING, np.int64),
+            np.zeros(1, np.int64),
+        )
 
     @property
     def seats(self) -> Seats:
@@ -135,7 +145,8 @@ class Tracker(NamedTuple):
         if discovers:
             voice = _newcomers(Cues(evidence, voicing), seating, ONLINE)[_HISTORY:]
             votes = votes * np.float32(1 - frames / _VOTE_MEMORY) + _votes(voice, ONLINE)
-            seats = seating.with_newcomers(seats, votes, ONLINE.birth_frames)
+            least = ONLINE.birth_frames * (_LATE_VOTES if self.frames[0] > _SETTLED else 1)
+            seats = seating.with_newcomers(seats, votes, least)
         seats = seating.having_heard(seats, _moving_mean(evidence, ONLINE.smoothing)[_HISTORY:])
         seats = seating.recentred(seats) if discovers else seats
 
@@ -146,5 +157,6 @@ class Tracker(NamedTuple):
         is_on = _latched(opens, level[_HISTORY:] < ONLINE.off, silence == 0)
         steps = np.arange(1, frames + 1)[:, None]
         silences = steps - np.maximum.accumulate(np.where(is_on, steps, -silence), 0)
-        tracker = Tracker(evidence[-_HISTORY:], voicing[-_HISTORY:], votes, *seats, silences[-1])
+        latest = evidence[-_HISTORY:], voicing[-_HISTORY:]
+        tracker = Tracker(*latest, votes, *seats, silences[-1], self.frames + frames)
         return tracker, silences <= ONLINE.pause

@@ -12,7 +12,7 @@ from torch_rtf.mixture.activity import Tracker
 from torch_rtf.pipelines.meeting.evidence import Evidence, live_channels
 from torch_rtf.pipelines.meeting.paper_chain import PaperChain
 from torch_rtf.pipelines.meeting.plan import Plan
-from torch_rtf.pipelines.meeting.records import Meeting, Segment, Speaker
+from torch_rtf.pipelines.meeting.records import Meeting, Segment, Speaker, name_of
 from torch_rtf.pipelines.meeting.recursive import Recursive
 from torch_rtf.pipelines.meeting.state import State
 from torch_rtf.pipelines.meeting.synthesis import BlockSynthesis
@@ -65,13 +65,10 @@ class OnlineMeeting:
         """Those that end in this block."""
         opened, ended = state["opened"].tolist(), []
         opened += [-1] * (active.shape[1] - len(opened))
-        for frame, seat in np.argwhere(
-            np.diff(active, axis=0, prepend=[np.array(opened) >= 0])
-        ).tolist():
+        changes = np.diff(active, axis=0, prepend=[np.array(opened) >= 0])
+        for frame, seat in np.argwhere(changes).tolist():
             if opened[seat] >= 0:
-                ended += self._plan.segment(
-                    opened[seat], first + frame, f"speaker{seat + 1}", samples
-                )
+                ended += self._plan.segment(opened[seat], first + frame, name_of(seat), samples)
             opened[seat] = -1 if opened[seat] >= 0 else first + frame
         state["opened"] = torch.tensor(opened, dtype=torch.int64, device="cpu")
         return ended

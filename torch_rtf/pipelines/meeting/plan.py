@@ -12,7 +12,7 @@ from torch_rtf.kernels.loading import load_diagonal
 from torch_rtf.kernels.precision import matmul
 from torch_rtf.mixture.dictionary import FRAME_SECONDS, SpatialDictionary
 from torch_rtf.mixture.seating import Seating, Seats
-from torch_rtf.pipelines.meeting.records import Segment, Speaker
+from torch_rtf.pipelines.meeting.records import Segment, Speaker, name_of
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Plan:
     def speakers(self, seats: Seats, names: list[str] | None = None) -> list[Speaker]:
         """Each azimuth is the mean over the seat's zone, weighted by its profile."""
         positions = seats.positions.tolist()
-        names = names or [f"speaker{number + 1}" for number in range(len(positions))]
+        names = names or list(map(name_of, range(len(positions))))
         if self.dictionary.angles is None:
             return [Speaker(name, None, at) for name, at in zip(names, positions, strict=True)]
         turns = np.exp(1j * np.radians(self.dictionary.angles[:, 0].double().numpy(force=True)))

@@ -21,3 +21,7 @@ class Meeting(NamedTuple):
     segments: list[Segment]
     tracks: Tensor  #: ``(speaker, sample)``, in the order of ``speakers``
     speakers: list[Speaker]
+
+
+def name_of(index: int) -> str:
+    return f"speaker{index + 1}"
