@@ -49,17 +49,18 @@ def test_three_talkers_are_found_and_separated(device, mode, chain, least):
 
 
 @MODES
-@pytest.mark.parametrize("trouble", ["sway", "dead microphone", "line", "8 kHz"])
+@pytest.mark.parametrize("trouble", ["sway", "dead", "dying", "duplicate", "line", "8 kHz"])
 @pytest.mark.filterwarnings("ignore:A line array")
 def test_still_three_speakers(mode, trouble):
     array = "line:5:0.2" if trouble == "line" else "libricss"
     rate = 8000 if trouble == "8 kHz" else RATE
     heard, reference, _ = meeting(array, 0.1 * (trouble == "sway"))
     mixture = resample(heard.mixture, RATE, rate) * 2.0**31
-    mixture[0] *= trouble != "dead microphone"
+    mixture[0, 2 * RATE * (trouble == "dying") :] *= trouble not in ("dead", "dying")
+    mixture[2] = mixture[3 if trouble == "duplicate" else 2]
     found = separator(mode, array, sample_rate=rate)(mixture)
     assert len(found.speakers) == 3 and der(reference, found) < 0.15
-    assert (found.tracks.std(1) > 0.05 * mixture[1].std()).all()
+    assert (found.tracks.std(1) > 0.2 * mixture[1].std()).all()
 
 
 @MODES
@@ -182,3 +183,12 @@ def test_an_online_step_leaves_no_inference_tensor_for_training_to_meet():
     for stft in STFT(1024), STFT(2048):
         loss = stft.inverse(stft(waveform), waveform.shape[-1]).square().sum()
         assert torch.allclose(torch.autograd.grad(loss, waveform)[0], 2 * waveform, atol=1e-5)
+
+
+@MODES
+def test_the_plain_torch_definitions_give_the_same_meeting(mode, monkeypatch):
+    mixture = meeting("respeaker")[0].mixture[:, : 4 * RATE]
+    tuned = separator(mode, "respeaker")(mixture)
+    monkeypatch.setenv("TORCH_RTF_BACKEND", "torch")
+    plain = separator(mode, "respeaker")(mixture)
+    assert plain.segments == tuned.segments and error(plain.tracks, tuned.tracks) < 0.02

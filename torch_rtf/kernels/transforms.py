@@ -8,7 +8,10 @@ from torch_rtf.kernels.derivatives import is_transformed
 
 
 def _runs_in_blocks(signal: Tensor) -> bool:
-    return signal.is_cpu and not torch.compiler.is_compiling() and not is_transformed(signal)
+    if torch.compiler.is_compiling() or is_transformed(signal):
+        return False
+    # The FFT libraries refuse an empty batch, which the ops never pass on.
+    return signal.is_cpu or not signal.numel()
 
 
 def analyse(waveform: Tensor, n_fft: int, hop: int, margin: int = 0) -> Tensor:

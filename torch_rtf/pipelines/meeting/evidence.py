@@ -11,6 +11,7 @@ from torch_rtf.mixture import densities
 from torch_rtf.mixture.activity import Cues
 from torch_rtf.mixture.densities import Components, Directions
 from torch_rtf.mixture.em import frame_weights
+from torch_rtf.pipelines.meeting.microphones import check_microphones
 from torch_rtf.pipelines.meeting.plan import Plan
 from torch_rtf.pipelines.meeting.salience import salience
 from torch_rtf.pipelines.meeting.state import State, fading
@@ -27,15 +28,6 @@ _RENEWAL = 96
 _NOISE_LOADING = 0.01
 # No one speaks within this many degrees of a position while their evidence stays below this.
 _NEARBY, _IDLE, _IDLE_FRAMES = 25, 0.035, 13
-_DEAD = 1e-3
-
-
-def live_channels(state: State) -> list[int]:
-    """The microphones that are not dead; all of them if that would leave fewer than two."""
-    levels = state["levels"].tolist()
-    least = _DEAD * sorted(levels)[len(levels) // 2]
-    live = [channel for channel, level in enumerate(levels) if level > least]
-    return live if len(live) >= 2 else list(range(len(levels)))
 
 
 def _in_front(first: Tensor, rest: Tensor) -> Tensor:
@@ -66,9 +58,8 @@ class Evidence:
         """Every other bin of the live microphones, the ``(time, freq)`` power, and which live."""
         squares = torch.view_as_real(band.mT).square()
         squares, band = squares[..., 0] + squares[..., 1], band.mT[..., ::_EVERY]
-        levels = squares.sum((1, 2)) + state.get("levels", 0) * fading(band.shape[1])
-        state["levels"] = levels
-        if len(live := live_channels(state)) < len(band):
+        live, levels = check_microphones(squares.sum((1, 2)), band.shape[1], state), state["levels"]
+        if len(live) < len(band):
             band, squares, levels = band[live], squares[live], levels[live]
         if self._dictionary.is_physical:
             # In free space all microphones hear the same level, so differences are gain errors.

@@ -37,9 +37,7 @@ class OfflineMeeting:
         self._plan, found = plan, survey(recording, plan.sample_rate)
         if not found.level.isfinite().all():
             raise ValueError("waveform holds NaN or infinite samples. Repair or cut them first.")
-        self._reference = (
-            int(found.best(0)) if plan.reference_channel is None else plan.reference_channel
-        )
+        self._outages = np.zeros(plan.dictionary.channels, int)
         self._level = found.level
         self._grid = Grid(recording, plan.sample_rate, plan.n_fft, 1, 0, found.level)
         self.speakers: list[Speaker]
@@ -47,6 +45,11 @@ class OfflineMeeting:
             self._diarize()
         else:
             self._adopt(segments)
+
+    @property
+    def _reference(self) -> int:
+        asked = self._plan.reference_channel
+        return int(self._outages.argmin()) if asked is None else asked
 
     def _cues(self) -> Cues:
         plan, grid, state = self._plan, self._grid, State()
@@ -63,6 +66,7 @@ class OfflineMeeting:
                 for whole, part in zip(cues, evidence(block, state), strict=True):
                     whole[start : start + len(part)] = part
                 start += block.shape[-1]
+                self._outages += np.isin(range(len(block)), state["live"].tolist(), invert=True)
         return cues
 
     def _diarize(self) -> None:

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from torch_rtf import kernels
 from torch_rtf.mixture.activity import Tracker
-from torch_rtf.pipelines.meeting.evidence import Evidence, live_channels
+from torch_rtf.pipelines.meeting.evidence import Evidence
 from torch_rtf.pipelines.meeting.paper_chain import PaperChain
 from torch_rtf.pipelines.meeting.plan import Plan
 from torch_rtf.pipelines.meeting.records import Meeting, Segment, Speaker, name_of
@@ -79,7 +79,7 @@ class OnlineMeeting:
         tracker, active = _tracker_in(state).advance(cues, plan.seating, plan.seats is None)
         state.update(_as_state(tracker))
         asked = plan.reference_channel
-        reference = live_channels(state)[0] if asked is None else asked
+        reference = int(state["live"][0]) if asked is None else asked
         # A turn that begins within the block is heard from the block's start.
         heard = np.broadcast_to(active.any(0), (long.shape[-1], active.shape[1]))
         return active, self._separate(long, heard, tracker.positions.tolist(), reference, state)

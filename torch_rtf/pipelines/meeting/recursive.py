@@ -29,6 +29,7 @@ _EM_STEPS = 2
 _NOISE_BLEND, _LOADING = 0.8, 1e-3
 # A bin this far above the noise's mean power is unlikely to be noise.
 _LOUD = 6
+_LEARNED = ("scatter_", "power_", "frames_", "auto_", "cross_", "predicted_", "unlearned_")
 
 
 def _psd(state: State, entry: int) -> Tensor:
@@ -118,7 +119,11 @@ class Recursive:
     ) -> Tensor:
         """``(channel, freq, time)`` to ``(speaker, freq, time)``, while the same people speak."""
         channels, bins, count = block.shape
-        if "echoes" not in state:
+        if "echoes" not in state or state["live"].tolist() != state["learned_with"].tolist():
+            # What was learned with other microphones would now steer wrongly.
+            for key in [each for each in state if each.startswith(_LEARNED)]:
+                del state[key]
+            state["learned_with"] = state["live"]
             state["echoes"] = block.new_zeros(channels, _PREDICTION.taps * channels, bins)
             state["latest"] = block.new_zeros(_PREDICTION.reach, channels, bins)
             state["unlearned"] = torch.zeros(0, 0, dtype=torch.bool, device="cpu")
