@@ -1,6 +1,7 @@
 """A whole meeting in two passes: who speaks when, and then what each one says."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -34,22 +35,25 @@ class OfflineMeeting:
     def __init__(
         self, plan: Plan, recording: Recording, segments: Sequence[Segment] | None
     ) -> None:
-        self._plan, found = plan, survey(recording, plan.sample_rate)
-        if not found.level.isfinite().all():
+        self._plan, self._survey = plan, survey(recording, plan.sample_rate)
+        if not self._survey.level.isfinite().all():
             raise ValueError("waveform holds NaN or infinite samples. Repair or cut them first.")
         self._outages = np.zeros(plan.dictionary.channels, int)
-        self._level = found.level
-        self._grid = Grid(recording, plan.sample_rate, plan.n_fft, 1, 0, found.level)
+        self._grid = Grid(recording, plan.sample_rate, plan.n_fft, 1, 0, self._survey.level)
         self.speakers: list[Speaker]
         if segments is None:
             self._diarize()
         else:
             self._adopt(segments)
 
-    @property
+    @cached_property
     def _reference(self) -> int:
-        asked = self._plan.reference_channel
-        return int(self._outages.argmin()) if asked is None else asked
+        """By default the first microphone, unless it drops out or hardly hears the talkers."""
+        if self._plan.reference_channel is not None:
+            return self._plan.reference_channel
+        quality = self._survey.quality.clone()
+        quality[0, np.flatnonzero(self._outages > self._outages.min()).tolist()] = -torch.inf
+        return int(self._survey._replace(quality=quality).best(0))
 
     def _cues(self) -> Cues:
         plan, grid, state = self._plan, self._grid, State()
@@ -142,5 +146,5 @@ class OfflineMeeting:
         if plan.chain == "paper":
             return self._grid.synthesise(self._paper_beams(seats, active))
         layout = plan.sample_rate, plan.beam_n_fft, 1, _CONTEXT
-        grid = Grid(self._grid.recording, *layout, self._level, _WINDOW_SECONDS)
+        grid = Grid(self._grid.recording, *layout, self._survey.level, _WINDOW_SECONDS)
         return grid.synthesise(self._guided_beams(grid, seats, active))
