@@ -102,11 +102,11 @@ def diarization(device: torch.device) -> None:
             ratios,
         ]
 
-    counts = dict.fromkeys(ARRAYS, MEETINGS) | {"eigenmike": EIGENMIKE_MEETINGS}
     groups = {
-        array: [(array, "babble", 3000 + 100 * n + i) for i in range(count)]
-        for n, (array, count) in enumerate(counts.items())
+        array: [(array, "babble", 3000 + 100 * n + i) for i in range(MEETINGS)]
+        for n, array in enumerate(ARRAYS[:3])
     }
+    groups["eigenmike"] = [("eigenmike", "babble", 3400 + i) for i in range(EIGENMIKE_MEETINGS)]
     for n, condition in enumerate(CONDITIONS[1:]):
         # Every array meets every number of talkers.
         groups[condition] = [

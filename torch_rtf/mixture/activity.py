@@ -85,19 +85,20 @@ def _latched(opens: np.ndarray, closes: np.ndarray, was_on: np.ndarray | bool) -
     return last_open >= np.maximum.accumulate(np.where(closes, steps, 0), 0)
 
 
-def _discovered(cues: Cues, seating: Seating) -> Seats:
+def _most_votes(cues: Cues, seating: Seating) -> np.ndarray:
     voice = _newcomers(cues, seating, OFFLINE)
     # Counted in stretches, or the stray votes of a long meeting would add up to a seat.
     starts = range(0, len(voice), _VOTE_MEMORY)
-    votes = np.max([_votes(voice[s : s + 2 * _VOTE_MEMORY], OFFLINE) for s in starts], 0)
-    return seating.with_newcomers(seating.at([]), votes, OFFLINE.birth_frames)
+    return np.max([_votes(voice[s : s + 2 * _VOTE_MEMORY], OFFLINE) for s in starts], 0)
 
 
 def diarize(cues: Cues, seating: Seating, given: list[int] | None) -> tuple[Seats, np.ndarray]:
     """A whole meeting's seats, and their ``(time, seat)`` activity."""
-    seats = _discovered(cues, seating) if given is None else seating.at(given)
+    seats = seating.at(given or [])
+    votes = _most_votes(cues, seating) * (given is None)
     smooth = _moving_mean(cues.evidence, ONLINE.smoothing)
     for _ in range(2):
+        seats = seating.with_newcomers(seats, votes, OFFLINE.birth_frames)
         seats = seating.having_heard(seats, smooth)
         seats = seating.recentred(seats) if given is None else seats
     voice, level = _levels(seating.scores(seats, cues.evidence), cues.voicing, OFFLINE)

@@ -10,6 +10,8 @@ import numpy as np
 
 # Seats are found at least this far apart, and none owns a position beyond its reach.
 _SEAT_GAP, _SEAT_REACH = 25.0, 30.0
+# In a coarse dictionary, the next talker may show a little nearer, where no seat is much heard.
+_COARSE_GAP, _UNOWNED = 22.0, 0.3
 _POOLING = 15.0
 # The profile of a seat that has not been heard yet weighs about as much as one frame.
 _PRIOR = 0.01
@@ -46,13 +48,16 @@ class Seating:
 
     def with_newcomers(self, seats: Seats, votes: np.ndarray, least: float) -> Seats:
         """Adds a seat wherever ``least`` of the ``(position,)`` votes gather away from the rest."""
-        while True:
-            free = votes * (self.separation[seats.positions] >= _SEAT_GAP).all(0)
+        while votes.sum() >= least:
+            gaps = self.separation[seats.positions].min(0, initial=360)
+            is_unheard = self.zones(seats).sum(1) < _UNOWNED
+            free = votes * (gaps >= np.where(is_unheard, _COARSE_GAP, _SEAT_GAP))
             support = self.pooled(free) * (free > 0)
             if support.max() < least:
-                return seats
+                break
             pairs = zip(seats, self.at([support.argmax()]), strict=True)
             seats = Seats(*map(np.concatenate, pairs))
+        return seats
 
     def zones(self, seats: Seats) -> np.ndarray:
         """``(position, seat)``: each seat's share of each position."""
