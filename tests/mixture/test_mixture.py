@@ -135,3 +135,13 @@ def test_bad_geometry(geometry, message):
 def test_a_line_array_says_what_it_cannot_do():
     with pytest.warns(UserWarning, match="front from back"):
         assert SpatialDictionary.from_geometry(line(4, 0.2), 16_000).angles[:, 0].max() <= 180
+
+
+def test_a_long_input_gives_what_its_halves_give():
+    dictionary = SpatialDictionary.from_geometry("respeaker", 16_000)
+    specgram = torch.randn(4, 513, 180, dtype=torch.cfloat)
+    layer, halves = WatsonMixtureEM(dictionary), specgram.chunk(2, -1)
+    whole, parts = layer(specgram), [layer(each) for each in halves]
+    assert torch.allclose(whole.weights, torch.cat([each.weights for each in parts], -1), atol=1e-5)
+    assert torch.allclose(whole.posteriors[..., 90:], parts[1].posteriors, atol=1e-5)
+    assert torch.allclose(whole.log_likelihood, sum(each.log_likelihood for each in parts))

@@ -71,7 +71,7 @@ def evaluate(components: Components, z: Directions) -> tuple[Tensor, Tensor]:
         log_density = forms + offsets.unsqueeze(-1)
     else:
         forms = forms.clamp(min=torch.finfo(forms.dtype).eps)
-        log_density = forms.log().mul(-channels).add_(offsets.unsqueeze(-1))
+        log_density = forms.log().mul_(-channels).add_(offsets.unsqueeze(-1))
     return log_density.masked_fill_(z.is_silent.unsqueeze(-3), -log_sphere_area(channels)), forms
 
 

@@ -1,5 +1,6 @@
 """Mixture EM with weights that change from frame to frame and are shared by all bins."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,6 +16,8 @@ from torch_rtf.mixture.dictionary import SpatialDictionary
 
 # Both keep products clear of subnormal numbers, which are slow, and of zero.
 _LEAST_LOG_RATIO, _LEAST_WEIGHT = -50, 1e-10
+# With fewer frames, reading the entries again for each stretch would cost more than it saves.
+_VALUES_AT_ONCE, _LEAST_FRAMES = 1 << 21, 64
 
 
 class Mixture(NamedTuple):
@@ -93,6 +96,19 @@ def fit_mixture(
     ), forms
 
 
+def _stretches(specgram: Tensor, entries: int) -> Sequence[Tensor]:
+    """Along time, so that on the CPU the densities of each stay in cache."""
+    if torch.compiler.is_compiling() or not specgram.is_cpu:
+        return [specgram]
+    per_frame = max(1, entries * specgram.shape[:-3].numel() * specgram.shape[-2])
+    return specgram.split(max(_LEAST_FRAMES, _VALUES_AT_ONCE // per_frame), -1)
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    """The inverse of :func:`_stretches`, with time outside frequency in memory."""
+    return parts[0] if len(parts) == 1 else torch.cat([each.mT for each in parts], -2).mT
+
+
 class WatsonMixtureEM(nn.Module):
     """Each frame's weights over a spatial dictionary of either density (Ito et al., 2017).
 
@@ -115,11 +131,22 @@ class WatsonMixtureEM(nn.Module):
         components = self.dictionary.components_for(specgram)
         if lengths is not None:
             lengths = conform(lengths.to(specgram.device), batch, torch.int64)
-        z = densities.directions_of(zero_padding(conform(specgram, batch, specgram.dtype), lengths))
-        (weights, posteriors, total), _ = fit_mixture(
-            z, components, self.iterations, adapt=self.adapt
+        specgram = zero_padding(conform(specgram, batch, specgram.dtype), lengths)
+        # With fixed components, no frame depends on another.
+        entries = len(self.dictionary.roots)
+        parts = [specgram] if self.adapt else _stretches(specgram, entries)
+        fits = (
+            fit_mixture(
+                densities.directions_of(each), components, self.iterations, adapt=self.adapt
+            )[0]
+            for each in parts
         )
-        return Mixture(zero_padding(weights, lengths), zero_padding(posteriors, lengths), total)
+        weights, posteriors, totals = zip(*fits, strict=True)
+        return Mixture(
+            zero_padding(_joined(weights), lengths),
+            zero_padding(_joined(posteriors), lengths),
+            torch.stack(totals).sum(0),
+        )
 
     def extra_repr(self) -> str:
         return f"iterations={self.iterations}, adapt={self.adapt}"

@@ -33,7 +33,7 @@ def most_positions(bins: int, channels: int) -> int:
 
 def around(direct: Tensor, diffuse: Tensor) -> Tensor:
     """cACG entries from the direct sound's covariances, with a mean diagonal of 1."""
-    return _DIRECT_RATIO * direct + load_diagonal(diffuse, DIFFUSE_LOADING).matrices
+    return load_diagonal(diffuse, DIFFUSE_LOADING).matrices.add(direct, alpha=_DIRECT_RATIO)
 
 
 def physical(
@@ -80,5 +80,5 @@ def learned(scatter: Tensor, density: str, exact: bool) -> Tensor:
         kappa = torch.view_as_real(modes).square().sum((-2, -1))
         modes = scale(modes, (_MOST_CONCENTRATION / kappa).clamp(max=1).sqrt())
         return torch.cat([torch.zeros_like(modes[:1]), modes])
-    direct = torch.cat([torch.zeros_like(scatter[:1]), scatter * scatter.shape[-1]])
+    direct = torch.cat([torch.zeros_like(scatter[:1]), scatter]).mul_(scatter.shape[-1])
     return around(direct, scatter.mean(0))
