@@ -16,6 +16,7 @@ from torch_rtf.pipelines.recording import Recording, read_padded
 HOPS_PER_FRAME = 4
 #: The sum of the squares of Hann windows a quarter apart.
 ENVELOPE = 1.5
+_SECTION_SECONDS = 30
 _SPEECH_HZ = (100, 4000)
 
 
@@ -39,7 +40,7 @@ class Grid:
         cell: int,
         context: int,
         level: Tensor,
-        section_seconds: float = 30,
+        section_seconds: float | None = None,
     ) -> None:
         self.recording, self.n_fft, self.hop = recording, n_fft, n_fft // HOPS_PER_FRAME
         low, high = (min(hz * n_fft // sample_rate, n_fft // 2) for hz in _SPEECH_HZ)
@@ -49,7 +50,8 @@ class Grid:
         self._unit = level.masked_fill(level == 0, 1).log2().round().exp2()[:, None]
         self._latest: tuple[range, Tensor] | None = None
         end = -(-self.frames // cell) * cell
-        size = max(1, round(section_seconds * sample_rate / self.hop / cell)) * cell
+        seconds = section_seconds or _SECTION_SECONDS
+        size = max(1, round(seconds * sample_rate / self.hop / cell)) * cell
         self.sections = []
         for start in range(0, end, size):
             stop = min(start + size, end)
