@@ -94,13 +94,14 @@ def _most_votes(cues: Cues, seating: Seating) -> np.ndarray:
 
 def diarize(cues: Cues, seating: Seating, given: list[int] | None) -> tuple[Seats, np.ndarray]:
     """A whole meeting's seats, and their ``(time, seat)`` activity."""
-    seats = seating.at(given or [])
-    votes = _most_votes(cues, seating) * (given is None)
-    smooth = _moving_mean(cues.evidence, ONLINE.smoothing)
+    seats, smooth = seating.at(given or []), _moving_mean(cues.evidence, ONLINE.smoothing)
+    votes = _most_votes(cues, seating) if given is None else None
     for _ in range(2):
-        seats = seating.with_newcomers(seats, votes, OFFLINE.birth_frames)
-        seats = seating.having_heard(seats, smooth)
-        seats = seating.recentred(seats) if given is None else seats
+        if votes is None:
+            seats = seating.having_heard(seats, smooth)
+        else:
+            seats = seating.with_newcomers(seats, votes, OFFLINE.birth_frames)
+            seats = seating.recentred(seating.having_heard(seats, smooth))
     voice, level = _levels(seating.scores(seats, cues.evidence), cues.voicing, OFFLINE)
     opens, closes = voice > OFFLINE.on, level < OFFLINE.off
     active = _latched(opens, closes, False) | _latched(opens[::-1], closes[::-1], False)[::-1]

@@ -14,8 +14,8 @@ from torch_rtf import kernels
 from torch_rtf.pipelines.recording import Recording, read_padded
 
 HOPS_PER_FRAME = 4
-#: The sum of the squares of Hann windows a quarter apart.
-ENVELOPE = 1.5
+# The sum of the squares of Hann windows a quarter apart.
+_ENVELOPE = 1.5
 _SECTION_SECONDS = 30
 _SPEECH_HZ = (100, 4000)
 
@@ -79,5 +79,5 @@ class Grid:
                 waveform = waveform + pad(tail, (0, waveform.shape[-1] - overlap))
             done, tail = waveform[:, :-overlap], waveform[:, -overlap:]
             inside = done[:, max(-position, 0) : max(self.recording.samples - position, 0)]
-            yield inside * (self._unit / ENVELOPE).to(inside.dtype)
+            yield inside * (self._unit / _ENVELOPE).to(inside.dtype)
             position += done.shape[-1]

@@ -23,8 +23,8 @@ def check_microphones(energies: Tensor, frames: int, state: State) -> list[int]:
     latest, overall = energies.numpy(force=True), state["levels"].numpy(force=True)
     if latest.any() or "live" not in state:
         is_heard = latest > _DEAD * np.sort(latest)[len(latest) // 2]
-        live = np.flatnonzero(is_heard & ((_are_same(latest) & _are_same(overall)).sum(1) == 1))
-        for fallback in np.flatnonzero(is_heard), np.arange(len(latest)):
-            live = live if len(live) >= 2 else fallback
-        state["live"] = torch.from_numpy(live)
+        is_own = (_are_same(latest) & _are_same(overall)).sum(1) == 1
+        # It takes two microphones to hear a direction.
+        choices = (each for each in (is_heard & is_own, is_heard) if each.sum() >= 2)
+        state["live"] = torch.from_numpy(np.flatnonzero(next(choices, np.ones_like(is_heard))))
     return state["live"].tolist()
