@@ -14,11 +14,11 @@ from torch_rtf import MVDR, STFT, HeatKernelGraph, RTFManifold
 from torch_rtf import functional as F
 from torch_rtf.acoustics.geometry import line, on_circle
 from torch_rtf.acoustics.resampling import resample
+from torch_rtf.evaluation.summaries import tables_of
 from torch_rtf.experiments import mirage, sofer
 from torch_rtf.experiments.corpus import utterances_in
 from torch_rtf.experiments.mixing import Noise
 from torch_rtf.experiments.rooms import Room
-from torch_rtf.experiments.summaries import tables_of
 
 SNRS, SCENES = (-10, 0, 10, 20), 16
 _MICROPHONES = torch.tensor(mirage.ARRAY_CENTRE) + line(5, 2) * torch.tensor(

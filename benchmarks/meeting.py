@@ -13,12 +13,12 @@ from benchmarks.measured import RATE
 from benchmarks.meeting_scenes import ARRAYS, CONDITIONS, Scene, dictionary_for
 from torch_rtf import STFT, MeetingSeparator, SpatialDictionary
 from torch_rtf.acoustics.geometry import preset
+from torch_rtf.acoustics.position_tables import read_table
 from torch_rtf.acoustics.propagation import steering_vectors, unit_vectors
+from torch_rtf.diarization.segments import Segment
 from torch_rtf.experiments import meeting_scores as scores
 from torch_rtf.experiments.meetings import reference_segments
-from torch_rtf.io.tables import read_table
-from torch_rtf.pipelines.meeting.plan import runs
-from torch_rtf.pipelines.meeting.records import Segment
+from torch_rtf.meeting.plan import runs
 
 MODES = ("online", "offline")
 MEETINGS, EIGENMIKE_MEETINGS = 9, 6

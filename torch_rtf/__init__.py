@@ -3,12 +3,11 @@
 Names are imported on first use, so that the command line can answer without loading torch.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from torch_rtf import functional as functional
-    from torch_rtf import metrics as metrics
     from torch_rtf.acoustics.stft import STFT as STFT
     from torch_rtf.beamforming.causal import CausalMaskBeamformer as CausalMaskBeamformer
     from torch_rtf.beamforming.covariance import PSD as PSD
@@ -20,37 +19,50 @@ if TYPE_CHECKING:
     from torch_rtf.beamforming.reference import SoftReference as SoftReference
     from torch_rtf.beamforming.souden import SoudenMVDR as SoudenMVDR
     from torch_rtf.beamforming.wpe import WPE as WPE
+    from torch_rtf.diarization.segments import Meeting as Meeting
+    from torch_rtf.diarization.segments import Segment as Segment
+    from torch_rtf.diarization.segments import Speaker as Speaker
+    from torch_rtf.enhancement.enhancer import Enhancer as Enhancer
+    from torch_rtf.manifold.graph import DiffusionMap as DiffusionMap
     from torch_rtf.manifold.graph import HeatKernelGraph as HeatKernelGraph
     from torch_rtf.manifold.nystrom import NystromExtension as NystromExtension
+    from torch_rtf.manifold.rtf_manifold import Location as Location
     from torch_rtf.manifold.rtf_manifold import RTFManifold as RTFManifold
+    from torch_rtf.meeting.separator import MeetingSeparator as MeetingSeparator
     from torch_rtf.mixture.dictionary import SpatialDictionary as SpatialDictionary
+    from torch_rtf.mixture.em import Mixture as Mixture
     from torch_rtf.mixture.em import WatsonMixtureEM as WatsonMixtureEM
-    from torch_rtf.pipelines.enhancer import Enhancer as Enhancer
-    from torch_rtf.pipelines.meeting.separator import MeetingSeparator as MeetingSeparator
 
 _HOMES = {
     "STFT": "acoustics.stft",
+    "CausalMaskBeamformer": "beamforming.causal",
     "PSD": "beamforming.covariance",
     "RTFEstimate": "beamforming.estimator",
     "RTFEstimator": "beamforming.estimator",
     "GEVD": "beamforming.gevd",
     "MaskBeamformer": "beamforming.mask_beamformer",
-    "CausalMaskBeamformer": "beamforming.causal",
-    "SoftReference": "beamforming.reference",
     "MVDR": "beamforming.mvdr",
+    "SoftReference": "beamforming.reference",
     "SoudenMVDR": "beamforming.souden",
+    "WPE": "beamforming.wpe",
+    "Meeting": "diarization.segments",
+    "Segment": "diarization.segments",
+    "Speaker": "diarization.segments",
+    "Enhancer": "enhancement.enhancer",
+    "DiffusionMap": "manifold.graph",
     "HeatKernelGraph": "manifold.graph",
     "NystromExtension": "manifold.nystrom",
+    "Location": "manifold.rtf_manifold",
     "RTFManifold": "manifold.rtf_manifold",
+    "MeetingSeparator": "meeting.separator",
     "SpatialDictionary": "mixture.dictionary",
+    "Mixture": "mixture.em",
     "WatsonMixtureEM": "mixture.em",
-    "WPE": "beamforming.wpe",
-    "Enhancer": "pipelines.enhancer",
-    "MeetingSeparator": "pipelines.meeting.separator",
 }
-_SUBMODULES = ("functional", "metrics")
+# A star import leaves out the others: they load more, and io would hide the standard library's.
+_SUBMODULES = ("functional", "metrics", "io", "plots", "evaluation", "export")
 
-__all__ = [*_HOMES, *_SUBMODULES]
+__all__ = [*_HOMES, *_SUBMODULES[:2]]
 
 
 def __getattr__(name: str) -> Any:
@@ -63,4 +75,19 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_HOMES, *_SUBMODULES})
+
+
+class _OpsForExportedPrograms:
+    """Registers our ops when torch loads its reader of exported programs, which looks them up."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object, **__: object) -> None:
+        if name == "torch._export.serde.serialize":
+            import_module(f"{__name__}.kernels")
+
+
+if "torch" in sys.modules:
+    import_module(f"{__name__}.kernels")
+else:
+    sys.meta_path.insert(0, _OpsForExportedPrograms)

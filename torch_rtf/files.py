@@ -1,9 +1,26 @@
-"""Writing a file whole or not at all, and never over an input."""
+"""Reading small text files, and writing any file whole and never over an input."""
 
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
+
+AnyPath = str | PathLike[str]
+
+_MOST_BYTES = 32 << 20
+
+
+def read_text(path: Path) -> str:
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} does not exist, or is not a file.")
+    if path.stat().st_size > _MOST_BYTES:
+        raise ValueError(f"{path} is larger than the limit of {_MOST_BYTES >> 20} MB.")
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return text.replace("\N{MINUS SIGN}", "-")
 
 
 def check_target(target: Path, inputs: Iterable[Path] = ()) -> None:

@@ -3,18 +3,15 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_rtf.files import written_whole
+from torch_rtf.files import AnyPath, written_whole
 
 FORMAT_VERSION = 1
-
-AnyPath = str | PathLike[str]
 
 
 def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:

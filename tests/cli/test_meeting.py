@@ -7,7 +7,7 @@ import pytest
 import soundfile
 import torch
 
-from tests.pipelines.meeting_scene import RATE, meeting
+from tests.meeting.scene import RATE, meeting
 from tests.signals import error
 from torch_rtf import SpatialDictionary
 from torch_rtf.io.reading import read_audio

@@ -4,11 +4,11 @@ import torch
 pytest.importorskip("soundfile")
 pytest.importorskip("pyannote.metrics")
 
+from torch_rtf.diarization.segments import Segment
 from torch_rtf.experiments import meetings
 from torch_rtf.experiments.corpus import BUNDLED, by_speaker, utterances_in
 from torch_rtf.experiments.meeting_scores import score_diarization
 from torch_rtf.experiments.mixing import generator_for
-from torch_rtf.pipelines.meeting.records import Segment
 
 RATE = 16_000
 VOICES = by_speaker(utterances_in(BUNDLED))

@@ -7,13 +7,13 @@ import pytest
 import soundfile
 import torch
 
+from tests.acoustics.test_position_tables import SAME as TABLES
 from tests.io.test_rttm import SAME as RTTMS
-from tests.io.test_tables import SAME as TABLES
 from torch_rtf import SpatialDictionary
+from torch_rtf.acoustics.position_tables import read_table
 from torch_rtf.io.reading import read_audio
 from torch_rtf.io.responses import read_responses
 from torch_rtf.io.rttm import read_rttm
-from torch_rtf.io.tables import read_table
 
 RIRS = np.random.default_rng(0).uniform(-1, 1, (4, 2, 20))
 TYPED = [each.encode() for each in '0.,;-e"\n\t #[]{}:xy\0²<']

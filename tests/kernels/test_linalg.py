@@ -4,7 +4,7 @@ from torch.autograd import gradcheck, gradgradcheck
 
 from tests.signals import complex_noise, error, gradients, pencil, tolerance, with_spectrum
 from torch_rtf import kernels
-from torch_rtf.kernels.loading import load_diagonal
+from torch_rtf.numerics import load_diagonal
 
 SIZES = [1, 2, 3, 5, 8, 16, 64]
 
@@ -40,7 +40,7 @@ def test_eigenpair_has_a_small_residual(backend, dtype, size, condition, ratio):
 
 def phase_free_results(a, b):
     pair = kernels.principal_eigenpair(a, b, 1e-3, a.shape[-1] - 1)
-    projector = pair.vector[..., :1].conj() * pair.dual
+    projector = pair.vector[..., :1].conj() * pair.steering
     return torch.cat([pair.rtf, pair.weights, projector], -1)
 
 

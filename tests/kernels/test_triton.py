@@ -128,7 +128,7 @@ def test_a_million_pencils_in_one_call():
         a, b = (x @ x.mH for x in complex_noise(2, 1_000_000, 8, 24))
     pair = kernels.principal_eigenpair(a, b, 0)
     pulled = (a * pair.vector.unsqueeze(-2)).sum(-1)
-    assert error(pair.dual * pair.value[:, None], pulled, -1).max() < 1e-3
+    assert error(pair.steering * pair.value[:, None], pulled, -1).max() < 1e-3
 
 
 @pytest.mark.parametrize("capability", [80, 90])

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from torch_rtf import storage
+from torch_rtf.files import AnyPath
 
 
 class ArrayModel(nn.Module):
@@ -33,7 +34,7 @@ class ArrayModel(nn.Module):
                 f"Use an STFT with n_fft={self.n_fft} at {self.sample_rate} Hz."
             )
 
-    def _save(self, path: storage.AnyPath, *own_settings: str) -> None:
+    def _save(self, path: AnyPath, *own_settings: str) -> None:
         names = "sample_rate", "n_fft", "hop_length", "channels", *own_settings
         settings: dict[str, Any] = {name: getattr(self, name) for name in names}
         storage.save(path, self.kind, self.state_dict(), **settings)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torch_rtf.kernels.precision import matmul
+from torch_rtf.numerics import matmul
 
 _REJECTION_DB = 60
 # Outputs computed from one window of the input: enough for an efficient matrix product.

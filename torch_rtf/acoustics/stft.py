@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch_rtf import kernels
 from torch_rtf.checks import check_integer, check_tensor
 from torch_rtf.kernels.fourier import hann, overlap_add
+from torch_rtf.numerics import length_mask
 
 
 def default_n_fft(sample_rate: int, seconds: float = 0.128) -> int:
@@ -49,8 +50,7 @@ def _before(lengths: Tensor, size: int, signal: Tensor, axes: int) -> Tensor:
             f"lengths has shape {tuple(lengths.shape)}, which does not match the batch axes of "
             f"{tuple(signal.shape)}. Give one length for each item, and unsqueeze any shared axis."
         )
-    lengths = lengths.to(signal.device).reshape(*lengths.shape, *[1] * (signal.ndim - lengths.ndim))
-    return torch.arange(size, device=signal.device) < lengths
+    return length_mask(lengths, size, signal)
 
 
 class STFT(nn.Module):

@@ -1,4 +1,4 @@
-"""A mask beamformer for streams, whose covariances fade and whose state is a plain value."""
+"""A mask beamformer for streams, with recursive covariances and a plain value as its state."""
 
 import math
 from collections.abc import Sequence
@@ -12,9 +12,9 @@ from torch_rtf import kernels
 from torch_rtf.beamforming.batching import conform
 from torch_rtf.beamforming.mask_beamformer import MaskBeamformer
 from torch_rtf.checks import batch_shape, check_integer, check_number
-from torch_rtf.kernels.precision import matmul, real_dtype
+from torch_rtf.numerics import matmul, real_dtype
 
-# The fading sums cost the square of this, and every block holds two covariances.
+# The recursive sums cost the square of this, and every block holds two covariances.
 _BLOCKS_AT_ONCE = 32
 
 
@@ -49,8 +49,8 @@ class CausalMaskBeamformer(nn.Module):
         terms = torch.cat([state[:, :1], blocks[:, :1] + state[:, 1:], blocks[:, 1:]], 1)
         steps = torch.arange(blocks.shape[1], device=blocks.device, dtype=blocks.dtype)
         ages = (steps[:, None] - steps) * self.block
-        fading = (self.forgetting ** ages.clamp(min=0)).tril()
-        running = matmul(fading.masked_fill(fading < 1e-20, 0), terms[:, :-1])
+        forgetting = (self.forgetting ** ages.clamp(min=0)).tril()
+        running = matmul(forgetting.masked_fill(forgetting < 1e-20, 0), terms[:, :-1])
         return running, torch.stack([running[:, -1], terms[:, -1]], 1)
 
     def _in_blocks(self, frames: Tensor, phase: int) -> Tensor:

@@ -6,8 +6,7 @@ from torch import Tensor, nn
 from torch_rtf import kernels
 from torch_rtf.beamforming.batching import conform, signal_and_lengths
 from torch_rtf.checks import batch_shape
-from torch_rtf.kernels.loading import negligible_weight, scale
-from torch_rtf.kernels.precision import real_dtype
+from torch_rtf.numerics import negligible_weight, real_dtype, scale
 
 
 def weighted_mean(sums: Tensor, total: Tensor) -> Tensor:

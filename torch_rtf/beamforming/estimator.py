@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from torch_rtf.kernels.loading import scale, unit_gain
 from torch_rtf.kernels.perturbation import is_deaf
+from torch_rtf.numerics import scale, unit_gain
 
 
 class RTFEstimate(NamedTuple):

@@ -7,15 +7,15 @@ from torch_rtf import kernels
 from torch_rtf.beamforming.batching import match_batch
 from torch_rtf.beamforming.reference import pass_references
 from torch_rtf.checks import batch_shape, check_reference
-from torch_rtf.kernels.loading import DEFAULT_LOADING, scale
+from torch_rtf.numerics import DEFAULT_LOADING, scale
 
 
 def gev_filters(psd_s: Tensor, psd_n: Tensor, loading: float) -> Tensor:
     pair = kernels.principal_eigenpair(psd_s, psd_n, loading)
-    power = torch.view_as_real(pair.dual).square().sum(-1)
+    power = torch.view_as_real(pair.steering).square().sum(-1)
     mean = power.mean(-1, keepdim=True)
     # The floor keeps the phase's gradient bounded where a microphone hears nothing.
-    phases = scale(pair.dual.conj(), (mean / (power + 1e-8 * mean)).sqrt())
+    phases = scale(pair.steering.conj(), (mean / (power + 1e-8 * mean)).sqrt())
     return pass_references(pair.vector.unsqueeze(-1) * phases.unsqueeze(-2), pair.value == 0)
 
 

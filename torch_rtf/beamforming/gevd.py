@@ -7,7 +7,7 @@ from torch_rtf.beamforming.batching import match_batch
 from torch_rtf.beamforming.estimator import RTFEstimate, unit_norm
 from torch_rtf.beamforming.reference import ReferencedLayer
 from torch_rtf.checks import batch_shape, check_reference
-from torch_rtf.kernels.loading import DEFAULT_LOADING, trace
+from torch_rtf.numerics import DEFAULT_LOADING, trace
 
 
 def _solve(

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_rtf import kernels
 from torch_rtf.beamforming.batching import match_batch
 from torch_rtf.checks import batch_shape, check_tensor
-from torch_rtf.kernels.loading import (
+from torch_rtf.numerics import (
     DEFAULT_LOADING,
     effective_loading,
     load_diagonal,

@@ -23,11 +23,15 @@ from torch_rtf.beamforming.reference import (
 )
 from torch_rtf.beamforming.souden import souden_filters
 from torch_rtf.beamforming.wiener import wiener_filters
-from torch_rtf.beamforming.wpe import channel_power
 from torch_rtf.checks import batch_shape, check_choice, check_integer, check_number, check_reference
-from torch_rtf.kernels.definitions import zero_padding
-from torch_rtf.kernels.loading import DEFAULT_LOADING, is_negligible, trace
-from torch_rtf.kernels.precision import real_dtype
+from torch_rtf.numerics import (
+    DEFAULT_LOADING,
+    channel_power,
+    is_negligible,
+    real_dtype,
+    trace,
+    zero_padding,
+)
 
 _STEERED = ("mvdr", "lcmv", "wpd")
 BEAMFORMERS = (*_STEERED, "souden", "gev", "wiener")
@@ -142,7 +146,7 @@ class MaskBeamformer(nn.Module):
             return wiener_filters(psd_s, psd_n, self.noise_weight, self.loading)
         is_empty = is_negligible(trace(psd_s)) | is_negligible(trace(psd_n))
         if self.estimator is None:
-            steering = kernels.principal_eigenpair(psd_s, psd_n, self.loading).dual
+            steering = kernels.principal_eigenpair(psd_s, psd_n, self.loading).steering
         else:
             steering = self.estimator(psd_s, psd_n).steering.to(psd_s.dtype)
         steering = steering.masked_fill(is_empty.unsqueeze(-1), 0)

@@ -8,7 +8,7 @@ from torch_rtf.beamforming.batching import match_batch
 from torch_rtf.beamforming.filtering import apply_beamforming
 from torch_rtf.beamforming.reference import pass_reference
 from torch_rtf.checks import batch_shape, check_integer, check_number, check_reference
-from torch_rtf.kernels.loading import DEFAULT_LOADING, load_diagonal, scale, unit_gain
+from torch_rtf.numerics import DEFAULT_LOADING, load_diagonal, scale, unit_gain
 
 
 def mvdr_weights_rtf(

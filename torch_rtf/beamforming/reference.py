@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from torch_rtf import kernels
 from torch_rtf.checks import check_integer, check_number
-from torch_rtf.kernels.loading import DEFAULT_LOADING
+from torch_rtf.numerics import DEFAULT_LOADING
 
 
 class ReferencedLayer(nn.Module):

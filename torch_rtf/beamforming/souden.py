@@ -7,7 +7,7 @@ from torch_rtf.beamforming.batching import match_batch
 from torch_rtf.beamforming.filtering import apply_beamforming
 from torch_rtf.beamforming.reference import ReferencedLayer, pass_references
 from torch_rtf.checks import batch_shape, check_reference
-from torch_rtf.kernels.loading import (
+from torch_rtf.numerics import (
     DEFAULT_LOADING,
     is_negligible,
     load_diagonal,

@@ -6,7 +6,7 @@ from torch_rtf import kernels
 from torch_rtf.beamforming.batching import match_batch
 from torch_rtf.beamforming.reference import pass_references
 from torch_rtf.checks import batch_shape, check_number, check_reference
-from torch_rtf.kernels.loading import DEFAULT_LOADING, is_negligible, load_diagonal, scale, trace
+from torch_rtf.numerics import DEFAULT_LOADING, is_negligible, load_diagonal, scale, trace
 
 
 def wiener_filters(psd_s: Tensor, psd_n: Tensor, noise_weight: float, loading: float) -> Tensor:

@@ -7,8 +7,7 @@ from torch.nn.functional import pad
 from torch_rtf import kernels
 from torch_rtf.beamforming.batching import conform
 from torch_rtf.checks import batch_shape, check_integer
-from torch_rtf.kernels.definitions import zero_padding
-from torch_rtf.kernels.loading import load_diagonal, scale, unit_gain
+from torch_rtf.numerics import channel_power, load_diagonal, scale, unit_gain, zero_padding
 
 #: In rounding errors. With less, an ill-conditioned bin of a small array can blow up.
 LEAST_LOADING = 500
@@ -16,12 +15,6 @@ LEAST_LOADING = 500
 _POWER_FLOOR = 1e-5
 # On the CPU, bins go through in bands that stay in cache.
 _BAND_VALUES = 1 << 19
-
-
-def channel_power(specgram: Tensor) -> Tensor:
-    """``(..., freq, time)``, summed over the channels."""
-    squares = torch.view_as_real(specgram.resolve_conj().mT).square().sum(-4)
-    return (squares[..., 0] + squares[..., 1]).mT
 
 
 def stacked(frames: Tensor, taps: int) -> Tensor:
@@ -69,7 +62,7 @@ def dereverberate(
     *,
     every: int = 1,
 ) -> tuple[Tensor, Tensor]:
-    """Every so many frames without their echoes, and the filter that was fitted to those."""
+    """Every so many frames without their reverberation, and the filter that was fitted to those."""
 
     def fitted(band: Tensor) -> tuple[Tensor, Tensor]:
         past = past_frames(band, taps, delay)[..., ::every]

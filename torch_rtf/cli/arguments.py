@@ -61,6 +61,10 @@ _USAGE = {
 }
 _FILES = {
     "--manifold": (["enhance", "train"], "made by fit-manifold"),
+    "--model": (["enhance"], "a checkpoint of train, whose network gives the masks"),
+    "--manifest": (["evaluate", "train"], "recordings as CSV, JSON Lines or Lhotse cuts"),
+    "--inputs": (["evaluate", "train"], "a folder of array recordings"),
+    "--references": (["evaluate", "train"], "a folder of clean signals, named like the inputs"),
     "--positions": (["fit-manifold", "fit-dictionary"], "a table of each source's x, y and z"),
     "--noise": (["fit-dictionary"], "a recording of noise alone, for the noise entry"),
     "--rttm": (["meeting"], "who spoke when, in place of our own diarization"),
@@ -95,7 +99,9 @@ def _parser(command: str) -> argparse.ArgumentParser:
         )
     for flag, (commands, text) in _FILES.items():
         if command in commands:
-            add(flag, type=Path, metavar="FILE", help=text)
+            is_folder = flag in ("--inputs", "--references")
+            name = f"{flag[2:]}_folder" if is_folder else None
+            add(flag, dest=name, type=Path, metavar="DIR" if is_folder else "FILE", help=text)
     return parser
 
 

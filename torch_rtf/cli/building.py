@@ -9,15 +9,15 @@ from hydra.utils import instantiate
 from tqdm import tqdm
 
 from torch_rtf.acoustics.geometry import checked_microphones
+from torch_rtf.acoustics.position_tables import read_table
 from torch_rtf.cli.arguments import Request
 from torch_rtf.cli.errors import about
 from torch_rtf.cli.jobs import Options
+from torch_rtf.enhancement.enhancer import Enhancer
 from torch_rtf.experiments.corpus import BUNDLED, Utterance, utterances_in
 from torch_rtf.files import check_target
 from torch_rtf.io.responses import ResponseSet, read_responses
-from torch_rtf.io.tables import read_table
 from torch_rtf.manifold.rtf_manifold import RTFManifold
-from torch_rtf.pipelines.enhancer import Enhancer
 
 
 def device_from(options: Options) -> torch.device:

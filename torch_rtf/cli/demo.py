@@ -11,10 +11,10 @@ from torch_rtf.cli.arguments import Request
 from torch_rtf.cli.building import device_from, enhancer_from
 from torch_rtf.cli.jobs import Options
 from torch_rtf.experiments.demo import RATE, noisy_room
-from torch_rtf.experiments.sonograms import Sonogram, draw_sonograms
 from torch_rtf.files import write_text
-from torch_rtf.io.pictures import write_picture
 from torch_rtf.io.writing import write_audio
+from torch_rtf.plots.saving import write_picture
+from torch_rtf.plots.sonograms import Sonogram, draw_sonograms
 
 
 @torch.no_grad()

@@ -10,10 +10,10 @@ from torch_rtf.cli.batches import for_each, progress_bar, recordings_of
 from torch_rtf.cli.building import device_from, enhancer_from
 from torch_rtf.cli.jobs import Options
 from torch_rtf.files import check_target
-from torch_rtf.io.pictures import write_picture
 from torch_rtf.io.reading import AudioFiles
 from torch_rtf.io.writing import SUFFIXES, audio_writer
 from torch_rtf.manifold.rtf_manifold import RTFManifold
+from torch_rtf.plots.saving import write_picture
 
 _UNWRITABLE_AUDIO = (".mp3", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".w64", ".caf")
 
@@ -44,7 +44,7 @@ def _enhance(
         )
     rate, samples = recording.sample_rate, recording.samples
     if options["plot"]:
-        from torch_rtf.experiments.sonograms import Sonogram, draw_sonograms
+        from torch_rtf.plots.sonograms import Sonogram, draw_sonograms
 
         before, after = Sonogram(samples, rate), Sonogram(samples, rate)
     with (

@@ -14,12 +14,12 @@ from torch_rtf.checks import check_choice, check_integer, check_number, check_re
 from torch_rtf.cli.arguments import Request
 from torch_rtf.cli.building import corpus_from, device_from, instantiated, microphones_from
 from torch_rtf.cli.jobs import Options
+from torch_rtf.evaluation.page import save_examples, write_report
+from torch_rtf.evaluation.runs import Run, open_run
 from torch_rtf.experiments import ito, mirage, sofer
 from torch_rtf.experiments.corpus import read_mono
 from torch_rtf.experiments.mixing import Noise, around_the_walls, generator_for
-from torch_rtf.experiments.page import save_examples, write_report
 from torch_rtf.experiments.rooms import Room
-from torch_rtf.experiments.runs import Run, open_run
 from torch_rtf.io.responses import read_responses
 from torch_rtf.io.rttm import read_rttm
 

@@ -6,8 +6,8 @@ from torch_rtf.cli.building import calibration_from, model_target
 from torch_rtf.cli.errors import about
 from torch_rtf.cli.jobs import Options
 from torch_rtf.files import check_target
-from torch_rtf.io.pictures import write_picture
 from torch_rtf.manifold.rtf_manifold import RTFManifold
+from torch_rtf.plots.saving import write_picture
 
 
 def run(request: Request, options: Options) -> int:
@@ -24,7 +24,7 @@ def run(request: Request, options: Options) -> int:
         )
     manifold.save(target)
     if options["plot"]:
-        from torch_rtf.experiments.manifold_plot import draw_manifold
+        from torch_rtf.plots.manifold import draw_manifold
 
         write_picture(target.with_suffix(".png"), draw_manifold(manifold))
     print(f"{target} ({manifold.extra_repr()}, epsilon={manifold.epsilon:g}, rank={manifold.rank})")

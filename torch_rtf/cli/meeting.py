@@ -18,15 +18,15 @@ from torch_rtf.cli.batches import for_each, progress_bar, recordings_of
 from torch_rtf.cli.building import device_from, microphones_from
 from torch_rtf.cli.errors import report
 from torch_rtf.cli.jobs import Options
+from torch_rtf.diarization.segments import Meeting, Segment
 from torch_rtf.files import check_target, write_text
 from torch_rtf.io.pcm import read_pcm
-from torch_rtf.io.pictures import write_picture
 from torch_rtf.io.reading import AudioFiles, pick_channels
 from torch_rtf.io.rttm import read_rttm, write_rttm
 from torch_rtf.io.writing import audio_writer
+from torch_rtf.meeting.separator import MeetingSeparator
 from torch_rtf.mixture.dictionary import SpatialDictionary
-from torch_rtf.pipelines.meeting.records import Meeting, Segment
-from torch_rtf.pipelines.meeting.separator import MeetingSeparator
+from torch_rtf.plots.saving import write_picture
 
 _SILENCE_AT_ONCE = 1 << 20
 
@@ -134,7 +134,7 @@ def _write(
         json.dumps({"speakers": details, "seconds": seconds, "sample_rate": rate}, indent=2) + "\n",
     )
     if options["plot"]:
-        from torch_rtf.experiments.timeline import draw_timeline
+        from torch_rtf.plots.timeline import draw_timeline
 
         write_picture(picture, draw_timeline(segments, speakers, max(seconds, 0.1)))
     print(f"{rttm} ({seconds:.1f} s, {len(speakers)} speaker{'s' * (len(speakers) != 1)})")

@@ -5,7 +5,7 @@ from pathlib import Path
 from torch_rtf.checks import check_flag
 from torch_rtf.cli.arguments import Request
 from torch_rtf.cli.jobs import Options
-from torch_rtf.experiments.page import write_report
+from torch_rtf.evaluation.page import write_report
 
 
 def run(request: Request, options: Options) -> int:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 from torch_rtf.acoustics.resampling import resample
+from torch_rtf.files import read_text
 from torch_rtf.io.reading import natural_order, read_audio
-from torch_rtf.io.text import read_text
 
 #: Synthetic speech: our own sentences, spoken by three public-domain Piper voices, at 16 kHz.
 BUNDLED = Path(__file__).parent / "speech"

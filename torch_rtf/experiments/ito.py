@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from torch_rtf.acoustics.propagation import unit_vectors
+from torch_rtf.diarization.segments import Segment
+from torch_rtf.evaluation.runs import Row
 from torch_rtf.experiments import meeting_scores, meetings
 from torch_rtf.experiments.corpus import Utterance, by_speaker
 from torch_rtf.experiments.mixing import Noise, around_the_walls, generator_for, spatialise
 from torch_rtf.experiments.rooms import Room
-from torch_rtf.experiments.runs import Row
+from torch_rtf.meeting.separator import MeetingSeparator
 from torch_rtf.mixture.dictionary import SpatialDictionary
-from torch_rtf.pipelines.meeting.records import Segment
-from torch_rtf.pipelines.meeting.separator import MeetingSeparator
 
 RATE = 16_000
 DESIGNS = ("physical/physical", "physical/data", "data/physical", "data/data", "online", "offline")

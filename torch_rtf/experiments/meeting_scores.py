@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from torch_rtf.acoustics.resampling import resample
+from torch_rtf.diarization.segments import Segment
 from torch_rtf.experiments.meetings import Turn
 from torch_rtf.metrics import si_sdr
-from torch_rtf.pipelines.meeting.records import Segment
 
 # pyannote's collar is the whole width: 0.25 s on either side of a boundary.
 _COLLAR = 0.5

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn.functional import max_pool1d
 
 from torch_rtf.acoustics.propagation import unit_vectors
+from torch_rtf.diarization.segments import Segment
 from torch_rtf.experiments.corpus import Utterance
 from torch_rtf.experiments.mixing import noise_gain, spatialise
-from torch_rtf.pipelines.meeting.records import Segment
 
 _FRAME_SECONDS = 0.01
 # Speech is what lies within this many dB of an utterance's loudest frames and above its hiss,

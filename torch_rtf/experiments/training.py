@@ -11,10 +11,10 @@ from torch import Tensor, distributed, nn
 from torch.utils.data import DataLoader
 
 from torch_rtf.acoustics.stft import STFT
-from torch_rtf.beamforming.wpe import channel_power
 from torch_rtf.experiments.clips import Batch, Clips, collate
 from torch_rtf.files import written_whole
 from torch_rtf.metrics import si_sdr
+from torch_rtf.numerics import channel_power, zero_padding
 
 _WIDTH = 128
 _MOST_GRADIENT = 5.0
@@ -34,12 +34,11 @@ class MaskNetwork(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, specgram: Tensor, frames: Tensor) -> tuple[Tensor, ...]:
-        is_valid = torch.arange(specgram.shape[-1], device=frames.device) < frames[:, None, None]
-        power = channel_power(specgram) * is_valid
+        power = zero_padding(channel_power(specgram), frames)
         mean = power.sum(-1, keepdim=True) / frames[:, None, None]
         hidden = self.first(((power / mean).nan_to_num(0) + 0.01).log()).relu()
         for layer in self.middle:
-            hidden = hidden + layer(hidden * is_valid).relu()
+            hidden = hidden + layer(zero_padding(hidden, frames)).relu()
         return self.last(hidden).sigmoid().chunk(2, 1)
 
 

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_rtf.acoustics.position_tables import read_table
 from torch_rtf.acoustics.propagation import unit_vectors
 from torch_rtf.checks import check_sample_rate
 from torch_rtf.io import mirage
 from torch_rtf.io.reading import AudioFiles, natural_order, pick_channels, read_audio
-from torch_rtf.io.tables import read_table
 
 _MOST_BYTES = 16 << 30
 _RESPONSE_KEYS = ("rir", "rirs", "hrir", "ir")

@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from torch_rtf.files import write_text
-from torch_rtf.io.text import read_text
-from torch_rtf.pipelines.meeting.records import Segment
+from torch_rtf.diarization.segments import Segment
+from torch_rtf.files import read_text, write_text
 
 _OTHER_TYPES = {
     "SPKR-INFO",

@@ -10,19 +10,11 @@ lays its result out in memory.
 import torch
 from torch import Tensor
 
-from torch_rtf.kernels.loading import is_negligible, load_diagonal, negligible_weight
 from torch_rtf.kernels.perturbation import hermitian_part, is_deaf
-from torch_rtf.kernels.precision import matmul
+from torch_rtf.numerics import is_negligible, load_diagonal, matmul, negligible_weight, zero_padding
 
 # cuSOLVER's workspace grows with the batch, and it fails near 32,000 matrices.
 _MATRICES_PER_EIGH = 2048
-
-
-def zero_padding(frames: Tensor, lengths: Tensor | None) -> Tensor:
-    if lengths is None:
-        return frames
-    lengths = lengths.reshape(*lengths.shape, *[1] * (frames.ndim - lengths.ndim))
-    return frames.where(torch.arange(frames.shape[-1], device=frames.device) < lengths, 0)
 
 
 def _by_bin(signal: Tensor, lengths: Tensor | None) -> Tensor:
@@ -134,16 +126,16 @@ def _eigh(matrices: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def principal_eigenpair(
-    matrices: Tensor, metrics: Tensor, totals: list[Tensor], loading: float, reference: int
+    matrices: Tensor, psd_n: Tensor, totals: list[Tensor], loading: float, reference: int
 ) -> tuple[Tensor, ...]:
-    """Solves A φ = μ B φ for the largest μ, where B is ``load_diagonal`` of ``metrics``.
+    """Solves A φ = μ B φ for the largest μ, where B is ``load_diagonal`` of ``psd_n``.
 
     Only the Hermitian parts of the ``(..., size, size)`` inputs count. ``linalg.Eigenpair`` lists
-    the results. A pencil is empty where μ, the metric or one of its masks' ``totals`` is
+    the results. A pencil is empty where μ, the noise covariance or one of its masks' ``totals`` is
     negligible: then μ is 0 and φ is the unit vector ``reference``. NaN or infinity gives NaN.
     """
-    metrics, gain, is_empty = load_diagonal(hermitian_part(metrics), loading)
-    factor = _cholesky(metrics)
+    psd_n, gain, is_empty = load_diagonal(hermitian_part(psd_n), loading)
+    factor = _cholesky(psd_n)
     halfway = torch.linalg.solve_triangular(factor, hermitian_part(matrices), upper=False)
     whitened = torch.linalg.solve_triangular(factor, halfway.mH, upper=False)
     # eigh would raise for the whole batch, so the NaN goes around it.
@@ -151,27 +143,27 @@ def principal_eigenpair(
     values, vectors = _eigh(whitened.where(nan_if_broken == 0, 0))
     top = vectors[..., -1:] + nan_if_broken
     vector = torch.linalg.solve_triangular(factor.mH, top, upper=True)[..., 0]
-    dual = (factor * top.mT).sum(-1)
+    steering = (factor * top.mT).sum(-1)
 
     for total in totals:
         is_empty = is_empty | (total < negligible_weight(total.dtype))
     value = values[..., -1].masked_fill(is_empty, 0) + nan_if_broken[..., 0, 0]
     is_empty = is_negligible(value)
     gap = (value - values[..., -2:][..., 0]) / value
-    unit = _identity(metrics)[reference]
+    unit = _identity(psd_n)[reference]
     vector = torch.where(is_empty[..., None], unit, vector)
-    column = metrics[..., reference]
-    dual = torch.where(
-        is_empty[..., None], (column / column[..., reference, None]).where(unit == 0, 1), dual
+    column = psd_n[..., reference]
+    steering = torch.where(
+        is_empty[..., None], (column / column[..., reference, None]).where(unit == 0, 1), steering
     )
-    pivot = dual[..., reference, None]
-    rtf = dual / pivot.masked_fill(is_deaf(pivot), torch.finfo(pivot.dtype).eps)
+    pivot = steering[..., reference, None]
+    rtf = steering / pivot.masked_fill(is_deaf(pivot), torch.finfo(pivot.dtype).eps)
     return (
         value.masked_fill(is_empty, 0),
         gap.masked_fill(is_empty, 1),
         gain,
         vector,
-        dual,
+        steering,
         rtf.where(unit == 0, 1),
         vector * pivot.conj(),
     )

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torch_rtf.kernels.precision import real_dtype
+from torch_rtf.numerics import real_dtype
 
 
 def hann(n_fft: int, like: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from torch_rtf.kernels import ops, perturbation
 from torch_rtf.kernels.derivatives import Primitive, call, is_transformed
-from torch_rtf.kernels.loading import effective_loading, scale
 from torch_rtf.kernels.products import correlate
+from torch_rtf.numerics import effective_loading, scale
 
 
 class Eigenpair(NamedTuple):
@@ -24,7 +24,7 @@ class Eigenpair(NamedTuple):
     gap: Tensor  #: from μ down to the next eigenvalue, relative to μ; not differentiable
     gain: Tensor  #: what B was scaled by, so that μ · gain belongs to the B that was given
     vector: Tensor  #: φ, ``(..., size)``
-    dual: Tensor  #: a = B φ, with φᴴ a = 1
+    steering: Tensor  #: a = B φ, with φᴴ a = 1
     rtf: Tensor  #: a / a_ref; huge, finite and constant where the reference hears nothing
     weights: Tensor  #: φ conj(a_ref), which is the MVDR beamformer for that RTF
 
@@ -50,14 +50,14 @@ def log_determinant(matrices: Tensor) -> Tensor:
 
 def principal_eigenpair(
     matrices: Tensor,
-    metrics: Tensor,
+    psd_n: Tensor,
     loading: float,
     reference: int = 0,
     totals: Sequence[Tensor] = (),
 ) -> Eigenpair:
     """The top eigenpair of Hermitian A against semidefinite B, as ``definitions`` specifies it."""
-    loading = effective_loading(loading, metrics.dtype)
-    return Eigenpair(*call(_PrincipalEigenpair, matrices, metrics, loading, reference, *totals))
+    loading = effective_loading(loading, psd_n.dtype)
+    return Eigenpair(*call(_PrincipalEigenpair, matrices, psd_n, loading, reference, *totals))
 
 
 class _HermitianSolve(Primitive):
@@ -100,18 +100,18 @@ class _LogDeterminant(Primitive):
 class _PrincipalEigenpair(Primitive):
     @staticmethod
     def forward(
-        matrices: Tensor, metrics: Tensor, loading: float, reference: int, *totals: Tensor
+        matrices: Tensor, psd_n: Tensor, loading: float, reference: int, *totals: Tensor
     ) -> tuple[Tensor, ...]:
-        return tuple(ops.principal_eigenpair(matrices, metrics, list(totals), loading, reference))
+        return tuple(ops.principal_eigenpair(matrices, psd_n, list(totals), loading, reference))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        matrices, metrics, ctx.loading, ctx.reference, *totals = inputs
-        value, gap, gain, vector, dual, _, _ = output
+        matrices, psd_n, ctx.loading, ctx.reference, *totals = inputs
+        value, gap, gain, vector, steering, _, _ = output
         ctx.other_inputs = 2 + len(totals)
         ctx.mark_non_differentiable(gap, gain)
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(matrices, metrics, value, gap, vector, dual)
+        ctx.save_for_backward(matrices, psd_n, value, gap, vector, steering)
 
     @staticmethod
     def backward(ctx: Any, *output_grads: Tensor | None) -> tuple[Tensor | None, ...]:

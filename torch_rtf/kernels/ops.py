@@ -132,23 +132,23 @@ def cholesky_diagonal(matrices: Tensor) -> Outputs:
     return _new(matrices, _squares(matrices), matrices.dtype.to_real())
 
 
-def _expect_pencil(matrices: Tensor, metrics: Tensor, reference: int) -> Shape:
+def _expect_pencil(matrices: Tensor, psd_n: Tensor, reference: int) -> Shape:
     rows = _squares(matrices)
-    _expect([metrics], matrices.shape, matrices.dtype)
+    _expect([psd_n], matrices.shape, matrices.dtype)
     if not 0 <= reference < rows[-1]:
         raise ValueError(f"The reference {reference} is outside matrices of size {rows[-1]}.")
     return rows
 
 
 @primitive(
-    "(Tensor matrices, Tensor metrics, Tensor[] totals, float loading, int reference) -> Tensor[]",
+    "(Tensor matrices, Tensor psd_n, Tensor[] totals, float loading, int reference) -> Tensor[]",
     definitions.principal_eigenpair,
     -1,
 )
 def principal_eigenpair(
-    matrices: Tensor, metrics: Tensor, totals: list[Tensor], loading: float, reference: int
+    matrices: Tensor, psd_n: Tensor, totals: list[Tensor], loading: float, reference: int
 ) -> Outputs:
-    rows, real = _expect_pencil(matrices, metrics, reference), matrices.dtype.to_real()
+    rows, real = _expect_pencil(matrices, psd_n, reference), matrices.dtype.to_real()
     _expect(totals, rows[:-1], real)
     scalars = [_new(matrices, rows[:-1], real) for _ in range(3)]
     return scalars + [_new(matrices, rows) for _ in range(4)]
@@ -162,10 +162,10 @@ def principal_eigenpair(
 def eigenpair_gradients(
     saved: list[Tensor], grads: list[Tensor | None], loading: float, reference: int
 ) -> Outputs:
-    matrices, metrics, value, gap, vector, dual = saved
-    rows = _expect_pencil(matrices, metrics, reference)
+    matrices, psd_n, value, gap, vector, steering = saved
+    rows = _expect_pencil(matrices, psd_n, reference)
     _expect([value, gap, grads[0]], rows[:-1], matrices.dtype.to_real())
-    _expect([vector, dual, *grads[1:]], rows, matrices.dtype)
+    _expect([vector, steering, *grads[1:]], rows, matrices.dtype)
     return _new(matrices, matrices.shape), _new(matrices, matrices.shape)
 
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from torch_rtf.kernels.loading import load_diagonal, scale, trace, unit_gain
+from torch_rtf.numerics import load_diagonal, scale, trace, unit_gain
 
 #: The derivative is exact while the gap below μ, relative to μ, is at least this.
 NARROW_GAP = 1e-3
@@ -32,15 +32,15 @@ def is_deaf(pivot: Tensor) -> Tensor:
 
 
 def _through_reference(
-    vector: Tensor, dual: Tensor, grad_rtf: Tensor, grad_weights: Tensor, reference: int
+    vector: Tensor, steering: Tensor, grad_rtf: Tensor, grad_weights: Tensor, reference: int
 ) -> tuple[Tensor, Tensor]:
     """What h = a / a_ref and w = φ conj(a_ref) add to the gradients of φ and a."""
-    pivot = dual[..., reference, None]
-    is_reference = torch.arange(dual.shape[-1], device=dual.device) == reference
+    pivot = steering[..., reference, None]
+    is_reference = torch.arange(steering.shape[-1], device=steering.device) == reference
     inverse = pivot.masked_fill(is_deaf(pivot), 1).reciprocal().masked_fill(is_deaf(pivot), 0)
-    grad_dual = grad_rtf.masked_fill(is_reference, 0) * inverse.conj()
-    grad_pivot = grad_weights.conj() * vector - (dual * inverse).conj() * grad_dual
-    return grad_weights * pivot, torch.where(is_reference, grad_pivot.sum(-1, True), grad_dual)
+    grad_steering = grad_rtf.masked_fill(is_reference, 0) * inverse.conj()
+    grad_pivot = grad_weights.conj() * vector - (steering * inverse).conj() * grad_steering
+    return grad_weights * pivot, torch.where(is_reference, grad_pivot.sum(-1, True), grad_steering)
 
 
 def _outer(left: Tensor, right: Tensor) -> Tensor:
@@ -55,24 +55,24 @@ def eigenpair_gradients(
     reference: int,
 ) -> tuple[Tensor, Tensor]:
     """The gradients for A and for B before loading; zero where the pencil is empty."""
-    matrices, metrics, value, gap, vector, dual = saved
-    grad_value, grad_vector, grad_dual, grad_rtf, grad_weights = (
+    matrices, psd_n, value, gap, vector, steering = saved
+    grad_value, grad_vector, grad_steering, grad_rtf, grad_weights = (
         torch.zeros_like(like) if grad is None else grad
         for grad, like in zip(grads, (value, vector, vector, vector, vector), strict=True)
     )
-    to_vector, to_dual = _through_reference(vector, dual, grad_rtf, grad_weights, reference)
-    grad_vector, grad_dual = grad_vector + to_vector, grad_dual + to_dual
-    metrics, gain, _ = load_diagonal(hermitian_part(metrics), loading)
+    to_vector, to_steering = _through_reference(vector, steering, grad_rtf, grad_weights, reference)
+    grad_vector, grad_steering = grad_vector + to_vector, grad_steering + to_steering
+    psd_n, gain, _ = load_diagonal(hermitian_part(psd_n), loading)
     unit, is_empty = unit_gain(value)
     shift = CLOSED_GAP * (1 - gap / NARROW_GAP).clamp(0, 1) ** 4 + is_empty
 
-    grad = grad_vector + (metrics * grad_dual.unsqueeze(-2)).sum(-1)
+    grad = grad_vector + (psd_n * grad_steering.unsqueeze(-2)).sum(-1)
     along = torch.linalg.vecdot(vector, grad).unsqueeze(-1)
-    system = scale(metrics, value * unit + shift) - scale(matrices, unit) + _outer(dual, dual)
-    across = solve(system, (grad - dual * along).unsqueeze(-1)).squeeze(-1)
+    system = scale(psd_n, value * unit + shift) - scale(matrices, unit) + _outer(steering, steering)
+    across = solve(system, (grad - steering * along).unsqueeze(-1)).squeeze(-1)
 
     pull = scale(across, unit) + scale(vector, grad_value.masked_fill(is_empty, 0))
-    push = grad_dual - scale(pull, value) - vector * (along.real / 2)
+    push = grad_steering - scale(pull, value) - vector * (along.real / 2)
     grad_loaded = hermitian_part(_outer(scale(push, gain.masked_fill(is_empty, 0)), vector))
     size = vector.shape[-1]
     grad_load = (trace(grad_loaded) * (loading / size)).unsqueeze(-1).expand_as(vector)

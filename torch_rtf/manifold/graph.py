@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from torch_rtf.checks import check_integer, check_number, check_tensor
-from torch_rtf.kernels.precision import matmul
 from torch_rtf.manifold.spectrum import SMALL, leading_eigenpairs
+from torch_rtf.numerics import matmul
 
 #: A larger set gets the graph of this many of its points, so that no N × N matrix is made.
 LANDMARKS = 5000

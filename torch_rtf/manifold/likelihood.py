@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import avg_pool1d
 
 from torch_rtf import kernels
-from torch_rtf.kernels.loading import DEFAULT_LOADING, load_diagonal, scale, trace
 from torch_rtf.manifold.graph import spread_sample
+from torch_rtf.numerics import DEFAULT_LOADING, load_diagonal, scale, trace
 
 # The last of these only sets the level at which a neighbour's weight reaches zero.
 _NEIGHBOURS = 7
@@ -145,12 +145,12 @@ def match(steering: Tensor, scatter: Tensor, psd_x: Tensor, psd_n: Tensor, refer
     )
     passed = kernels.hermitian_solve(noise.matrices, halfway[..., :channels].mH)
     inverse = halfway[..., channels:]
-    # The metric's gain is a constant to autograd, and it cancels in the ratio of these two.
+    # The noise covariance's gain is a constant to autograd, and cancels in the ratio of these two.
     indices, weights, vectors = _neighbours(steering, (passed, inverse), ratio.clamp(min=3))
 
     masks = weights.unsqueeze(-2).expand(*ratio.shape, -1)
     mean = kernels.outer_sums(vectors, [masks])[0][0]
-    prior = kernels.principal_eigenpair(mean, identity, 0.0, reference).dual
+    prior = kernels.principal_eigenpair(mean, identity, 0.0, reference).steering
     loss, gain = _expected_loss(prior, inverse, scatter)
     excess = (ratio / _noise_ratio(halfway[..., :channels], ratio) - 1).clamp(min=0)
     certainty = excess * (excess / (1 + excess)) / (_GEVD_DOUBT * (channels - 1))
@@ -164,7 +164,7 @@ def match(steering: Tensor, scatter: Tensor, psd_x: Tensor, psd_n: Tensor, refer
     # Both have unit norm after whitening, and GEVD's vector turns to the prior's phase.
     prior = scale(prior, gain.rsqrt())
     overlap = torch.linalg.vecdot(gevd.vector, prior) + 1e-12 * (kept == 0)
-    turned = gevd.dual * torch.sgn(overlap).unsqueeze(-1)
+    turned = gevd.steering * torch.sgn(overlap).unsqueeze(-1)
     confidence = kept * (1 - trace(scatter)) + (1 - kept) * (1 - 1 / ratio.clamp(min=1))
     return Match(
         scale(prior, kept) + scale(turned, 1 - kept), confidence, distance, indices, weights

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from torch_rtf.checks import check_tensor
-from torch_rtf.kernels.precision import matmul
 from torch_rtf.manifold import validation
 from torch_rtf.manifold.graph import (
     LANDMARKS,
@@ -17,6 +16,7 @@ from torch_rtf.manifold.graph import (
     solve_graph,
     spread_sample,
 )
+from torch_rtf.numerics import matmul
 
 
 class NystromExtension(nn.Module):

@@ -9,10 +9,9 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from torch_rtf.kernels.loading import scale
-from torch_rtf.kernels.precision import real_dtype
 from torch_rtf.manifold.graph import LANDMARKS, spread_sample
 from torch_rtf.manifold.nystrom import NystromExtension
+from torch_rtf.numerics import real_dtype, scale
 
 # RTFs spike where the reference microphone has a notch, and those outliers would take over the top
 # eigenvectors. These limits are in medians of a microphone's magnitudes.

@@ -15,6 +15,7 @@ from torch_rtf.beamforming.batching import match_batch
 from torch_rtf.beamforming.covariance import psd
 from torch_rtf.beamforming.estimator import RTFEstimate, estimate_along
 from torch_rtf.checks import batch_shape, check_flag, check_reference, check_sample_rate
+from torch_rtf.files import AnyPath
 from torch_rtf.manifold import likelihood
 from torch_rtf.manifold.nystrom import NystromExtension
 from torch_rtf.manifold.projection import GraphProjection
@@ -34,7 +35,9 @@ def _steering_vectors(signals: Tensor | Iterable[Tensor], name: str, n_fft: int)
     for specgram in specgrams(signals, name, n_fft, lambda _: MOST_POSITIONS):
         covariance = psd(specgram)
         identity = kernels.identity_like(covariance)
-        parts.append(kernels.principal_eigenpair(covariance, identity, 0.0).dual.permute(2, 0, 1))
+        parts.append(
+            kernels.principal_eigenpair(covariance, identity, 0.0).steering.permute(2, 0, 1)
+        )
     if (vectors := torch.cat(parts, 1)).shape[1] < 2:
         raise ValueError(f"A manifold needs at least 2 positions, but {name} has 1.")
     return vectors
@@ -117,11 +120,11 @@ class RTFManifold(ArrayModel):
         """As :meth:`from_rirs`, from clean ``(channel, sample)`` recordings of any lengths."""
         return cls.from_rirs(recordings, sample_rate, **options)
 
-    def save(self, path: storage.AnyPath) -> None:
+    def save(self, path: AnyPath) -> None:
         self._save(path, "reference_channel", "epsilon")
 
     @classmethod
-    def load(cls, path: storage.AnyPath) -> Self:
+    def load(cls, path: AnyPath) -> Self:
         state, settings = storage.load(path, cls.kind)
         graphs = _under("projection.extension.", state)
         extension = NystromExtension(graphs, epsilon=settings["epsilon"], is_complex=True)

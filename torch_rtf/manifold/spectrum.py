@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torch_rtf.kernels.precision import matmul
+from torch_rtf.numerics import matmul
 
 #: Up to this size a full decomposition is the quickest.
 SMALL = 600

@@ -13,8 +13,8 @@ from torch.nn.functional import pad
 from torch_rtf.acoustics.resampling import resample, resampled_length
 from torch_rtf.checks import check_sample_rate
 from torch_rtf.kernels.fourier import overlap_add
-from torch_rtf.kernels.precision import matmul
 from torch_rtf.metrics.pairs import unit_peak, valid_samples
+from torch_rtf.numerics import matmul
 
 _RATE = 10_000
 _FRAME, _HOP, _N_FFT = 256, 128, 512

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from torch_rtf.checks import batch_shape
+from torch_rtf.numerics import zero_padding
 
 
 def valid_samples(lengths: Tensor | None, **signals: Tensor) -> list[Tensor]:
@@ -11,13 +12,8 @@ def valid_samples(lengths: Tensor | None, **signals: Tensor) -> list[Tensor]:
     batch = batch_shape(optional=("lengths",), **signals, lengths=lengths)
     first, second = signals.values()
     dtype = torch.promote_types(torch.promote_types(first.dtype, second.dtype), torch.float32)
-    pair = [each.to(dtype).expand(*batch, each.shape[-1]) for each in (first, second)]
-    if lengths is None:
-        return pair
-    is_valid = (
-        torch.arange(first.shape[-1], device=first.device) < lengths.to(first.device)[..., None]
-    )
-    return [each.where(is_valid, 0) for each in pair]
+    pair = (each.to(dtype).expand(*batch, each.shape[-1]) for each in (first, second))
+    return [zero_padding(each, lengths) for each in pair]
 
 
 def unit_peak(signal: Tensor) -> Tensor:

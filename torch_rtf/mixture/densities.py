@@ -11,9 +11,8 @@ from torch import Tensor
 
 from torch_rtf import kernels
 from torch_rtf.beamforming.covariance import weighted_mean
-from torch_rtf.beamforming.wpe import channel_power
-from torch_rtf.kernels.loading import is_negligible, load_diagonal, scale
 from torch_rtf.mixture.watson import log_sphere_area, watson_concentration, watson_log_normaliser
+from torch_rtf.numerics import channel_power, is_negligible, load_diagonal, scale
 
 DENSITIES = ("cacg", "watson")
 _LOADING = 1e-4
@@ -57,7 +56,7 @@ def watson_modes(scatter: Tensor, *, exact: bool = True) -> Tensor:
     """The maximum-likelihood √κ a for mean(z zᴴ)."""
     pair = kernels.principal_eigenpair(scatter, kernels.identity_like(scatter), 0.0)
     kappa = watson_concentration(pair.value, scatter.shape[-1], exact=exact)
-    return scale(pair.dual, kappa.clamp(min=1e-12).sqrt())
+    return scale(pair.steering, kappa.clamp(min=1e-12).sqrt())
 
 
 def evaluate(components: Components, z: Directions) -> tuple[Tensor, Tensor]:

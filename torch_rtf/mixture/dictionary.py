@@ -12,10 +12,11 @@ from torch_rtf.acoustics import geometry, propagation
 from torch_rtf.acoustics.array_model import ArrayModel
 from torch_rtf.acoustics.stft import check_n_fft
 from torch_rtf.checks import batch_shape, check_choice, check_number, check_sample_rate
-from torch_rtf.kernels.precision import matmul, real_dtype
+from torch_rtf.files import AnyPath
 from torch_rtf.mixture import densities, entries, layout
 from torch_rtf.mixture.densities import DENSITIES, Components
 from torch_rtf.mixture.layout import Layout
+from torch_rtf.numerics import load_diagonal, matmul, real_dtype
 
 FRAME_SECONDS = 0.064
 _SPEECH_HZ = 4000
@@ -32,9 +33,9 @@ def _with_noise(table: Tensor, noise: Tensor | None, density: str, exact: bool) 
     return table
 
 
-def _roots_of(table: Tensor) -> Tensor:
-    roots = table if table.ndim == 3 else torch.linalg.cholesky(table)
-    return torch.view_as_real(roots.to(torch.complex64).contiguous())
+def _factors_of(table: Tensor) -> Tensor:
+    factors = table if table.ndim == 3 else torch.linalg.cholesky(table)
+    return torch.view_as_real(factors.to(torch.complex64).contiguous())
 
 
 class SpatialDictionary(ArrayModel):
@@ -48,14 +49,14 @@ class SpatialDictionary(ArrayModel):
     angles: Tensor | None  #: ``(position, 2)``, azimuth and elevation in degrees
 
     def __init__(
-        self, roots: Tensor, places: Layout, sample_rate: int, *, is_physical: bool
+        self, factors: Tensor, places: Layout, sample_rate: int, *, is_physical: bool
     ) -> None:
-        super().__init__(sample_rate, roots.shape[2], roots.shape[1])
-        self.register_buffer("roots", roots)
-        self.register_buffer("separation", places.separation.to(roots))
-        self.register_buffer("angles", None if places.angles is None else places.angles.to(roots))
+        super().__init__(sample_rate, factors.shape[2], factors.shape[1])
+        self.register_buffer("roots", factors)
+        self.register_buffer("separation", places.separation.to(factors))
+        self.register_buffer("angles", None if places.angles is None else places.angles.to(factors))
         self.mirror, self.is_physical = places.mirror, is_physical
-        self.density = "watson" if roots.ndim == 4 else "cacg"
+        self.density = "watson" if factors.ndim == 4 else "cacg"
 
     @classmethod
     def from_geometry(
@@ -110,8 +111,8 @@ class SpatialDictionary(ArrayModel):
         diffuse = propagation.diffuse_coherence(microphones, hertz).to(steering.dtype)
         density = check_choice("density", density, DENSITIES)
         table = entries.physical(steering, diffuse, hertz, aperture, density)
-        roots = _roots_of(_with_noise(table, noise, density, exact=True))
-        made = cls(roots, layout.of_grid(angles, axis), sample_rate, is_physical=True)
+        factors = _factors_of(_with_noise(table, noise, density, exact=True))
+        made = cls(factors, layout.of_grid(angles, axis), sample_rate, is_physical=True)
         return made.make_trainable() if trainable else made
 
     @classmethod
@@ -149,7 +150,7 @@ class SpatialDictionary(ArrayModel):
         else:
             places = layout.of_positions(geometry.checked_sources(positions, len(scatter)))
         table = _with_noise(entries.learned(scatter, density, exact), noise, density, exact)
-        made = cls(_roots_of(table), places, sample_rate, is_physical=False)
+        made = cls(_factors_of(table), places, sample_rate, is_physical=False)
         return made.make_trainable() if trainable else made
 
     @classmethod
@@ -161,11 +162,11 @@ class SpatialDictionary(ArrayModel):
         self.roots = nn.Parameter(self.roots)
         return self
 
-    def save(self, path: storage.AnyPath) -> None:
+    def save(self, path: AnyPath) -> None:
         self._save(path, "density", "is_physical", "mirror")
 
     @classmethod
-    def load(cls, path: storage.AnyPath) -> Self:
+    def load(cls, path: AnyPath) -> Self:
         state, settings = storage.load(path, cls.kind)
         places = Layout(state["separation"], state.get("angles"), settings["mirror"])
         rate, is_physical = settings["sample_rate"], settings["is_physical"]
@@ -178,18 +179,36 @@ class SpatialDictionary(ArrayModel):
         closeness = (self.angles[:, :1] - self.angles.new_tensor(options)).deg2rad().cos()
         return int(closeness.amax(1).argmax())
 
-    def complex_roots(self, dtype: torch.dtype = torch.float32) -> Tensor:
+    def cholesky_factors(self, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.view_as_complex(self.roots.to(dtype))
 
-    def components_of(self, roots: Tensor) -> Components:
-        """For any part of :meth:`complex_roots`: some entries, bins or microphones."""
+    def factors_at(self, sample_rate: int, n_fft: int, entries: list[int] | slice) -> Tensor:
+        """These entries at the nearest bin to each of another STFT's, as far up as both reach."""
+        factors = self.cholesky_factors().detach()[entries]
+        step = (sample_rate / n_fft) / (self.sample_rate / self.n_fft)
+        nearest = (int(index * step + 0.5) for index in range(n_fft // 2 + 1))
+        return factors[:, [each for each in nearest if each < factors.shape[1]]]
+
+    def covariances_at(self, sample_rate: int, n_fft: int, positions: list[int]) -> Tensor:
+        """``(1 + position, freq, channel, channel)``: the noise and these positions as cACGs."""
+        factors = self.factors_at(sample_rate, n_fft, [0, *(each + 1 for each in positions)])
+        identity = torch.eye(self.channels, dtype=factors.dtype, device=factors.device)
         if self.density == "watson":
-            return densities.watson(roots)
-        return densities.cacg(matmul(roots, roots.mH), 0.0)
+            known = identity + factors.unsqueeze(-1) * factors.conj().unsqueeze(-2) / self.channels
+        else:
+            known = matmul(factors, factors.mH)
+        unknown = identity.expand(len(known), n_fft // 2 + 1 - known.shape[1], -1, -1)
+        return torch.cat([load_diagonal(known, 0).matrices, unknown], 1)
+
+    def components_of(self, factors: Tensor) -> Components:
+        """For any part of :meth:`cholesky_factors`: some entries, bins or microphones."""
+        if self.density == "watson":
+            return densities.watson(factors)
+        return densities.cacg(matmul(factors, factors.mH), 0.0)
 
     def components_for(self, specgram: Tensor) -> Components:
         self.check_signal("specgram", specgram, *specgram.shape[-3:-1])
-        return self.components_of(self.complex_roots(real_dtype(specgram)))
+        return self.components_of(self.cholesky_factors(real_dtype(specgram)))
 
     def forward(self, specgram: Tensor) -> Tensor:
         """``(..., channel, freq, time)`` to log densities ``(..., entry, freq, time)``.

@@ -8,11 +8,10 @@ from torch import Tensor, nn
 
 from torch_rtf.beamforming.batching import conform
 from torch_rtf.checks import batch_shape, check_flag, check_integer
-from torch_rtf.kernels.definitions import zero_padding
-from torch_rtf.kernels.precision import matmul
 from torch_rtf.mixture import densities
 from torch_rtf.mixture.densities import Components, Directions
 from torch_rtf.mixture.dictionary import SpatialDictionary
+from torch_rtf.numerics import matmul, zero_padding
 
 # Both keep products clear of subnormal numbers, which are slow, and of zero.
 _LEAST_LOG_RATIO, _LEAST_WEIGHT = -50, 1e-10
@@ -38,10 +37,10 @@ class _Likelihoods:
         """``(..., time, 1, freq)``, for ``(..., time, entry)`` weights."""
         return matmul(weights.unsqueeze(-2), self.ratios)
 
-    def reweigh(self, weights: Tensor, shares: Tensor, allowed: Tensor | float) -> Tensor:
+    def reweigh(self, weights: Tensor, shares: Tensor, activity: Tensor | float) -> Tensor:
         """One EM step. ``shares`` is each bin's part in its frame."""
         pull = matmul(shares / self.evidence(weights), self.ratios.mT).squeeze(-2)
-        weights = (weights * pull + _LEAST_WEIGHT) * allowed
+        weights = (weights * pull + _LEAST_WEIGHT) * activity
         return weights / weights.sum(-1, keepdim=True)
 
     def posteriors(self, weights: Tensor) -> Tensor:
@@ -54,12 +53,12 @@ def _iterate(
     iterations: int,
     adapt: bool,
     importance: Tensor,
-    allowed: Tensor | None,
+    activity: Tensor | None,
 ) -> tuple[Tensor, _Likelihoods, Tensor]:
     log_density, forms = densities.evaluate(components, z)
     likelihoods = _Likelihoods(log_density)
     shares = (importance / importance.sum(-2, keepdim=True).clamp(min=1e-20)).mT.unsqueeze(-2)
-    guide = 1.0 if allowed is None else allowed.mT.to(forms.dtype)
+    guide = 1.0 if activity is None else activity.mT.to(forms.dtype)
     weights = torch.ones_like(likelihoods.ratios[..., 0]) * guide
     weights = weights / weights.sum(-1, keepdim=True)
     for _ in range(iterations):
@@ -85,11 +84,11 @@ def fit_mixture(
     iterations: int,
     *,
     adapt: bool,
-    allowed: Tensor | None = None,
+    activity: Tensor | None = None,
 ) -> tuple[Mixture, Tensor]:
-    """The mixture and its quadratic forms. ``allowed`` is ``(..., entry, time)``, and guides it."""
+    """The mixture and its quadratic forms, guided by ``(..., entry, time)`` activity."""
     is_heard = (~z.is_silent).to(components.offsets.dtype)
-    weights, likelihoods, forms = _iterate(z, components, iterations, adapt, is_heard, allowed)
+    weights, likelihoods, forms = _iterate(z, components, iterations, adapt, is_heard, activity)
     by_bin = (likelihoods.evidence(weights).log() + likelihoods.peaks).squeeze(-2).mT
     return Mixture(
         weights.mT, likelihoods.posteriors(weights), (by_bin * is_heard).sum((-2, -1))

@@ -12,9 +12,8 @@ from torch import Tensor
 from torch_rtf.acoustics.calibration import specgrams
 from torch_rtf.acoustics.propagation import SPEED_OF_SOUND
 from torch_rtf.beamforming.covariance import psd
-from torch_rtf.beamforming.wpe import channel_power
-from torch_rtf.kernels.loading import load_diagonal, scale
 from torch_rtf.mixture.densities import watson_modes
+from torch_rtf.numerics import channel_power, load_diagonal, scale
 
 MOST_ENTRIES = 5000
 _MOST_BYTES = 4 << 30

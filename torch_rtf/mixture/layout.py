@@ -9,8 +9,8 @@ from torch import Tensor
 from torch_rtf import kernels
 from torch_rtf.acoustics.propagation import unit_vectors
 from torch_rtf.checks import check_integer
-from torch_rtf.kernels.loading import load_diagonal, scale, trace
 from torch_rtf.mixture.entries import DIFFUSE_LOADING, MOST_ENTRIES
+from torch_rtf.numerics import load_diagonal, scale, trace
 
 
 class Layout(NamedTuple):

@@ -13,7 +13,7 @@ from torch_rtf.kernels.cpu import eigenpair_gradients as gradients
 from torch_rtf.kernels.cpu.fourier import analyse as analyse
 from torch_rtf.kernels.cpu.fourier import synthesise as synthesise
 from torch_rtf.kernels.cpu.lanes import WIDTH
-from torch_rtf.kernels.loading import negligible_power, negligible_weight
+from torch_rtf.numerics import negligible_power, negligible_weight
 
 # Transpositions, by the number of axes that a tensor has after its batch axes.
 _FIRST_TO_LAST = {0: (0,), 1: (1, 0), 2: (1, 2, 0)}
@@ -144,7 +144,7 @@ def cholesky_diagonal(matrices: Tensor, out: Tensor) -> None:
 
 def principal_eigenpair(
     matrices: Tensor,
-    metrics: Tensor,
+    psd_n: Tensor,
     totals: list[Tensor],
     loading: float,
     reference: int,
@@ -158,7 +158,7 @@ def principal_eigenpair(
     eigenpair.principal_eigenpair(
         *_matrix_job(matrices, 600 + 40 * size + 10 * size**2),
         _batch_last(matrices, 2),
-        _batch_last(metrics, 2),
+        _batch_last(psd_n, 2),
         skipped,
         loading,
         reference,

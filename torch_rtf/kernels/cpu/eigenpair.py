@@ -165,18 +165,18 @@ def _undo_reflections(matrix: Any, vector: Any) -> None:
 
 
 @helper
-def load_metric(metric: Any, metrics: Any, first: int, loading: float, negligible: float) -> Any:
+def load_noise(noise: Any, psd_n: Any, first: int, loading: float, negligible: float) -> Any:
     """``load_diagonal`` on lanes. Returns the gain."""
-    size = metric.shape[0]
-    load_hermitian_part(metric, metrics, first)
-    power = real(zero(metric))
+    size = noise.shape[0]
+    load_hermitian_part(noise, psd_n, first)
+    power = real(zero(noise))
     for row in range(size):
-        power += real(metric[row, row]) * (1 / size)
+        power += real(noise[row, row]) * (1 / size)
     gain = where(power < negligible, 0, 1 / power)
     for row in range(size):
         for column in range(size):
-            metric[row, column] *= gain
-        metric[row, row] += where(power < negligible, 1, power * gain * loading)
+            noise[row, column] *= gain
+        noise[row, row] += where(power < negligible, 1, power * gain * loading)
     return gain
 
 
@@ -191,7 +191,7 @@ def principal_eigenpair(
     start: int,
     stop: int,
     matrices: Any,
-    metrics: Any,
+    psd_n: Any,
     skipped: Any,
     loading: float,
     reference: int,
@@ -201,20 +201,20 @@ def principal_eigenpair(
     gaps: Any,
     gains: Any,
     vectors: Any,
-    duals: Any,
+    steerings: Any,
     rtfs: Any,
     weights: Any,
 ) -> None:
     size = matrices.shape[0]
     squares, columns = scratch(matrices, (3, size, size)), scratch(matrices, (4, size))
     factor, matrix, whitened = squares[0], squares[1], squares[2]
-    phases, vector, dual, fallback_dual = columns[0], columns[1], columns[2], columns[3]
+    phases, vector, steering, fallback_steering = columns[0], columns[1], columns[2], columns[3]
     bands = scratch(values, (2, size))
     positive, inverse_pivots = scratch(values, (size,)), scratch(values, (size,))
     for first in range(start * WIDTH, stop * WIDTH, WIDTH):
-        gain = load_metric(factor, metrics, first, loading, negligible)
+        gain = load_noise(factor, psd_n, first, loading, negligible)
         for row in range(size):
-            fallback_dual[row] = factor[row, reference] / real(factor[reference, reference])
+            fallback_steering[row] = factor[row, reference] / real(factor[reference, reference])
         factorise(factor, epsilon)
 
         load_hermitian_part(matrix, matrices, first)
@@ -236,13 +236,13 @@ def principal_eigenpair(
             entry = vector[row] / real(factor[row, row])
             for column in range(row):
                 entry += factor[row, column] * vector[column]
-            dual[row] = where(is_empty, fallback_dual[row], entry)
+            steering[row] = where(is_empty, fallback_steering[row], entry)
         solve_upper(factor, vector)
-        inverse = invert_pivot(dual[reference], epsilon, 1 / epsilon)
+        inverse = invert_pivot(steering[reference], epsilon, 1 / epsilon)
         for row in range(size):
             entry = where(is_empty, row == reference, vector[row])
             write(vectors, (row, first), entry)
-            write(duals, (row, first), dual[row])
-            write(rtfs, (row, first), dual[row] * inverse)
-            write(weights, (row, first), entry * conj(dual[reference]))
+            write(steerings, (row, first), steering[row])
+            write(rtfs, (row, first), steering[row] * inverse)
+            write(weights, (row, first), entry * conj(steering[reference]))
         write(rtfs, (reference, first), zero(rtfs) + 1)

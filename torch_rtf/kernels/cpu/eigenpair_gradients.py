@@ -3,7 +3,7 @@
 from typing import Any
 
 from torch_rtf.kernels.cpu.cholesky import factorise, load_hermitian_part, solve_lower, solve_upper
-from torch_rtf.kernels.cpu.eigenpair import invert_pivot, load_metric
+from torch_rtf.kernels.cpu.eigenpair import invert_pivot, load_noise
 from torch_rtf.kernels.cpu.lanes import WIDTH, conj, real, real_dot, where
 from torch_rtf.kernels.cpu.launch import Loop, helper
 from torch_rtf.kernels.cpu.memory import read, scratch, write, zero
@@ -25,14 +25,14 @@ def eigenpair_gradients(
     start: int,
     stop: int,
     matrices: Any,
-    metrics: Any,
+    psd_n: Any,
     values: Any,
     gaps: Any,
     vectors: Any,
-    duals: Any,
+    steerings: Any,
     grad_values: Any,
     grad_vectors: Any,
-    grad_duals: Any,
+    grad_steerings: Any,
     grad_rtfs: Any,
     grad_weights: Any,
     loading: float,
@@ -42,14 +42,14 @@ def eigenpair_gradients(
     epsilon: float,
     negligible: float,
     grad_matrices: Any,
-    grad_metrics: Any,
+    grad_psd_n: Any,
 ) -> None:
     size = matrices.shape[0]
     squares, columns = scratch(matrices, (2, size, size)), scratch(matrices, (4, size))
-    metric, system = squares[0], squares[1]
-    vector, dual, pull, push = columns[0], columns[1], columns[2], columns[3]
+    noise, system = squares[0], squares[1]
+    vector, steering, pull, push = columns[0], columns[1], columns[2], columns[3]
     for first in range(start * WIDTH, stop * WIDTH, WIDTH):
-        gain = load_metric(metric, metrics, first, loading, negligible)
+        gain = load_noise(noise, psd_n, first, loading, negligible)
         load_hermitian_part(system, matrices, first)
         value, gap = read(values, (first,)), read(gaps, (first,))
         is_empty = value < negligible
@@ -58,31 +58,34 @@ def eigenpair_gradients(
         closure = where(gap < narrow_gap, 1 - gap / narrow_gap, 0)
         shift = closure * closure * closure * closure * closed_gap
         for row in range(size):
-            vector[row], dual[row] = read(vectors, (row, first)), read(duals, (row, first))
-            pull[row], push[row] = read(grad_vectors, (row, first)), read(grad_duals, (row, first))
+            vector[row], steering[row] = read(vectors, (row, first)), read(steerings, (row, first))
+            pull[row], push[row] = (
+                read(grad_vectors, (row, first)),
+                read(grad_steerings, (row, first)),
+            )
 
-        inverse = invert_pivot(dual[reference], epsilon, 0.0)
+        inverse = invert_pivot(steering[reference], epsilon, 0.0)
         for row in range(size):
             grad = read(grad_weights, (row, first))
-            pull[row] += grad * dual[reference]
+            pull[row] += grad * steering[reference]
             push[reference] += conj(grad) * vector[row]
             if row != reference:
                 grad = read(grad_rtfs, (row, first)) * conj(inverse)
                 push[row] += grad
-                push[reference] -= conj(dual[row] * inverse) * grad
+                push[reference] -= conj(steering[row] * inverse) * grad
 
         along = zero(matrices)
         for row in range(size):
             grad = pull[row]
             for column in range(size):
-                grad += metric[row, column] * push[column]
+                grad += noise[row, column] * push[column]
             pull[row] = grad
             along += conj(vector[row]) * grad
         for row in range(size):
-            pull[row] -= dual[row] * along
+            pull[row] -= steering[row] * along
             for column in range(row + 1):
-                entry = metric[row, column] * (1 + shift) - system[row, column] * unit
-                system[row, column] = entry + dual[row] * conj(dual[column])
+                entry = noise[row, column] * (1 + shift) - system[row, column] * unit
+                system[row, column] = entry + steering[row] * conj(steering[column])
         factorise(system, epsilon)
         solve_lower(system, pull, size)
         solve_upper(system, pull)
@@ -93,4 +96,4 @@ def eigenpair_gradients(
             push[row] = (push[row] - pull[row] * value - vector[row] * (real(along) * 0.5)) * gain
             trace += real_dot(vector[row], push[row])
         _store_hermitian_outer(grad_matrices, first, pull, vector, zero(values))
-        _store_hermitian_outer(grad_metrics, first, push, vector, trace * (loading / size))
+        _store_hermitian_outer(grad_psd_n, first, push, vector, trace * (loading / size))

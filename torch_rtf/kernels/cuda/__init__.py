@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_rtf.kernels.cuda import cholesky, eigenpair, products
-from torch_rtf.kernels.loading import negligible_power, negligible_weight
+from torch_rtf.numerics import negligible_power, negligible_weight
 
 View = tuple[Any, ...]
 
@@ -208,7 +208,7 @@ def cholesky_diagonal(matrices: Tensor, out: Tensor) -> None:
 
 def principal_eigenpair(
     matrices: Tensor,
-    metrics: Tensor,
+    psd_n: Tensor,
     totals: list[Tensor],
     loading: float,
     reference: int,
@@ -218,7 +218,7 @@ def principal_eigenpair(
     _launch_on_matrices(
         eigenpair.principal_eigenpair,
         matrices,
-        *_matrices(matrices, metrics),
+        *_matrices(matrices, psd_n),
         tuple(each.contiguous() for each in totals),
         loading,
         reference,

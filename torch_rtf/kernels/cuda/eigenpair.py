@@ -120,7 +120,7 @@ def principal_eigenpair(
     count: tl.tensor,
     order: tl.tensor,
     matrices: tl.tuple,
-    metrics: tl.tuple,
+    psd_n: tl.tuple,
     totals: tl.tuple,
     loading: tl.float64,
     reference: tl.tensor,
@@ -135,18 +135,18 @@ def principal_eigenpair(
     """``totals`` and the tensors in ``out`` are dense."""
     lane, row = lanes(tl.program_id(0), width), rows(size)
     exists = lane < count
-    metric = load_hermitian_part(metrics, lane, count, order, size)
-    level = total(diagonal(metric[0]), 0) / order
+    noise = load_hermitian_part(psd_n, lane, count, order, size)
+    level = total(diagonal(noise[0]), 0) / order
     gain = tl.where(level < negligible, 0.0, 1 / level)
     load = tl.where(level < negligible, 1.0, (level * gain * loading).to(level.dtype))
-    metric = scaled(metric, gain)
-    metric = (
-        tl.where((row == columns(size)) & (row < order), metric[0] + load, metric[0]),
-        metric[1],
+    noise = scaled(noise, gain)
+    noise = (
+        tl.where((row == columns(size)) & (row < order), noise[0] + load, noise[0]),
+        noise[1],
     )
-    fallback = column_of(metric, reference)
+    fallback = column_of(noise, reference)
     fallback = scaled(fallback, 1 / entry(fallback[0], reference))
-    factor = factorise(metric, order, epsilon)
+    factor = factorise(noise, order, epsilon)
 
     halfway = solve_lower(factor, load_hermitian_part(matrices, lane, count, order, size), order)
     whitened = solve_lower(factor, adjoint(halfway), order)
@@ -168,13 +168,13 @@ def principal_eigenpair(
     # The margin exceeds the eigenvalue's rounding error, which keeps the shifted matrix definite.
     vector = _top_vector(whitened, top + (16 + 2 * size) * epsilon, order, epsilon)
     unit = (row == reference).to(norm.dtype), 0.0
-    dual = choose(is_empty, choose(row == reference, unit, fallback), apply(factor, vector))
+    steering = choose(is_empty, choose(row == reference, unit, fallback), apply(factor, vector))
     vector = choose(is_empty, unit, solve_upper(factor, vector, order))
-    pivot = row_of(dual, reference)
+    pivot = row_of(steering, reference)
     inverse = scaled(conj(pivot), 1 / power(pivot))
     inverse = choose(power(pivot) < epsilon**2, (1 / epsilon, 0.0), inverse)
     offsets, inside = 2 * (lane * order + row), exists & (row < order)
     store(out[3] + offsets, vector, inside)
-    store(out[4] + offsets, dual, inside)
-    store(out[5] + offsets, choose(row == reference, unit, times(dual, inverse)), inside)
+    store(out[4] + offsets, steering, inside)
+    store(out[5] + offsets, choose(row == reference, unit, times(steering, inverse)), inside)
     store(out[6] + offsets, times(vector, conj(pivot)), inside)

@@ -1,0 +1,194 @@
+import pytest
+import torch
+
+pytest.importorskip("pyroomacoustics")
+pytest.importorskip("pyannote.metrics")
+
+from tests.meeting.scene import AZIMUTHS, RATE, meeting
+from tests.signals import error
+from torch_rtf import STFT, MeetingSeparator, SpatialDictionary, kernels
+from torch_rtf.acoustics.position_tables import read_table
+from torch_rtf.acoustics.resampling import resample
+from torch_rtf.experiments.meeting_scores import matched_tracks, score_diarization
+from torch_rtf.io.reading import read_audio
+from torch_rtf.metrics import si_sdr
+from torch_rtf.recordings.synthesis import BlockSynthesis
+
+MODES = pytest.mark.parametrize("mode", ["offline", "online"])
+
+
+def separator(mode, array="libricss", density="cacg", **options):
+    return MeetingSeparator(
+        SpatialDictionary.from_geometry(array, RATE, density=density), mode=mode, **options
+    )
+
+
+def der(reference, found):
+    score = score_diarization(reference, found.segments, 60)
+    return score.error / score.speech
+
+
+@pytest.mark.parametrize(
+    ("mode", "chain", "least"),
+    [
+        ("offline", "default", 8),
+        ("online", "default", 5),
+        ("offline", "paper", 2),
+        ("online", "paper", 2),
+    ],
+)
+def test_three_talkers_are_found_and_separated(device, mode, chain, least):
+    heard, reference, _ = meeting()
+    found = separator(mode, chain=chain)(heard.mixture.to(device))
+    names = score_diarization(reference, found.segments, 60).names
+    assert len(found.speakers) == 3 and der(reference, found) < 0.05
+    azimuths = {each.name: each.azimuth for each in found.speakers}
+    assert all(abs(azimuths[names[name]] - azimuth) < 5 for name, azimuth in AZIMUTHS.items())
+    tracks = matched_tracks(found.tracks.cpu(), list(azimuths), list(AZIMUTHS), names)
+    assert si_sdr(tracks, reference=heard.early[:3]).mean() > least
+
+
+@MODES
+@pytest.mark.parametrize("trouble", ["sway", "dead", "dying", "duplicate", "line", "8 kHz"])
+@pytest.mark.filterwarnings("ignore:A line array")
+def test_still_three_speakers(mode, trouble):
+    array = "line:5:0.2" if trouble == "line" else "libricss"
+    rate = 8000 if trouble == "8 kHz" else RATE
+    heard, reference, _ = meeting(array, 0.1 * (trouble == "sway"))
+    mixture = resample(heard.mixture, RATE, rate) * 2.0**31
+    mixture[0, 2 * RATE * (trouble == "dying") :] *= trouble not in ("dead", "dying")
+    mixture[2] = mixture[3 if trouble == "duplicate" else 2]
+    found = separator(mode, array, sample_rate=rate)(mixture)
+    assert len(found.speakers) == 3 and der(reference, found) < 0.15
+    assert (found.tracks.std(1) > 0.2 * mixture[1].std()).all()
+
+
+@MODES
+def test_silence_or_noise_alone_gives_no_speaker(mode):
+    noise = meeting()[2][:, : 6 * RATE]
+    steps = torch.arange(noise.shape[-1])
+    clatter = noise * (1 + 30 * torch.exp(-(steps % 3001) / 200))
+    switched_on = noise * (0.01 + (steps > 2 * RATE))
+    for waveform in noise, clatter, switched_on, 0 * noise, noise[:, :10]:
+        found = separator(mode)(waveform)
+        assert found.segments == found.speakers == []
+        assert found.tracks.shape == (0, waveform.shape[-1])
+
+
+@MODES
+def test_real_dishes_do_not_become_a_speaker(data, mode):
+    dishes = read_audio(data / "noise" / "dishes.flac")[0][0, : 50 * RATE]
+    # From one side, a sample earlier at each microphone of a line.
+    waveform = torch.stack([dishes.roll(-n) for n in range(4)]) + 1e-4 * torch.randn(4, len(dishes))
+    with pytest.warns(UserWarning, match="front from back"):
+        assert separator(mode, "line:4:0.1")(waveform).speakers == []
+
+
+@MODES
+@pytest.mark.parametrize("options", [{"n_fft": 256}, {"azimuths": 15}, {"elevations": [0, 20, 40]}])
+def test_a_coarse_or_layered_dictionary_finds_the_same_talkers(mode, options):
+    heard, reference, _ = meeting()
+    dictionary = SpatialDictionary.from_geometry("libricss", RATE, **options)
+    found = MeetingSeparator(dictionary, mode=mode)(heard.mixture)
+    assert len(found.speakers) == 3 and der(reference, found) < 0.05
+
+
+@pytest.mark.parametrize(("n_fft", "block", "delay"), [(64, 96, 24), (64, 96, 48), (32, 40, 24)])
+def test_synthesis_with_a_short_delay_gives_the_signal_back(n_fft, block, delay):
+    signal, hop = torch.randn(2, 5 * block), n_fft // 4
+    specgram = kernels.analyse(torch.nn.functional.pad(signal, (3 * hop, 0)), n_fft, hop)
+    synthesis = BlockSynthesis(n_fft, hop, block, delay, signal)
+    first, tail = synthesis(specgram[..., : 2 * block // hop], torch.zeros(0, delay))
+    rest, _ = synthesis(specgram[..., 2 * block // hop :], tail)
+    assert error(torch.cat([first, rest], -1)[:, delay:], signal[:, :-delay]) < 1e-5
+
+
+@pytest.mark.parametrize("chain", ["default", "paper"])
+def test_online_state_stays_bounded_and_says_who_is_speaking(chain):
+    heard, reference, _ = meeting()
+    layer, state, sizes = separator("online", chain=chain), None, []
+    start, end, name = max(reference, key=lambda each: each.end - each.start)
+    before, after = heard.mixture.tensor_split([int((start + end) / 2 * RATE)], -1)
+    for _ in range(3):
+        _, state = layer.step(before, state)
+        assert any(abs(each.azimuth - AZIMUTHS[name]) < 5 for each in layer.speaking(state))
+        _, state = layer.step(after, state)
+        sizes.append(sum(each.nbytes for key, each in state.items() if "unlearned" not in key))
+        assert sum("unlearned" in key for key in state) <= 17
+    assert sizes[2] < 1.05 * sizes[0]
+
+
+def test_online_is_causal_and_resumes_from_any_chunking(tmp_path):
+    mixture, layer = meeting()[0].mixture[:, : 7 * RATE], separator("online")
+    whole, state, parts, done = layer(mixture), None, [], 0
+    assert layer.latency <= 0.25
+    for index, chunk in enumerate(mixture.split([1, 0, 255, 3000, 50_000, 744, 58_000], -1)):
+        part, state = layer.step(chunk, state)
+        parts.append(part)
+        done += chunk.shape[-1] - part.tracks.shape[-1]
+        assert done <= layer.latency * RATE
+        if index == 4:
+            layer.save_state(state, tmp_path / "state")
+            layer = separator("online")
+            state = layer.load_state(tmp_path / "state")
+    parts.append(layer.flush(state))
+    tracks = torch.cat(
+        [
+            torch.nn.functional.pad(p.tracks, (0, 0, 0, len(whole.tracks) - len(p.tracks)))
+            for p in parts[3:]
+        ],
+        -1,
+    )
+    assert error(tracks, whole.tracks) < 1e-5
+    assert sorted(segment for part in parts for segment in part.segments) == whole.segments
+
+
+def test_given_seats_and_given_segments():
+    heard, reference, _ = meeting()
+    found = separator("online", seats=[280, 200, 30, 125])(heard.mixture)
+    assert der(reference, found) < 0.05 and len(found.speakers) == 4 and not found.tracks[1].any()
+    found = separator("offline")(heard.mixture, segments=reference)
+    assert found.segments == sorted(reference)
+    for (name, azimuth, _), track in zip(found.speakers, found.tracks, strict=True):
+        assert (
+            abs(azimuth - AZIMUTHS[name]) < 5
+            and si_sdr(track, reference=heard.early[list(AZIMUTHS).index(name)]) > 6
+        )
+
+
+@MODES
+def test_each_real_one_source_clip(data, mode):
+    layer = separator(mode, read_table(data / "respeaker" / "mics.csv").positions)
+    found = [
+        layer(read_audio(path)[0]).speakers for path in data.glob("respeaker/a180e20_[0-9]*.flac")
+    ]
+    assert len(found) == 4 and all(
+        len(each) == 1 and abs(each[0].azimuth - 180) < 15 for each in found
+    )
+
+
+@MODES
+def test_bad_input(mode):
+    for waveform, message in (
+        (torch.ones(4, 999), "4 channels"),
+        (torch.full((7, 999), torch.nan), "NaN"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            separator(mode)(waveform)
+
+
+def test_an_online_step_leaves_no_inference_tensor_for_training_to_meet():
+    part, _ = separator("online").step(meeting()[0].mixture[:, : 3 * RATE])
+    waveform = (part.tracks * torch.ones(1, requires_grad=True))[:1]
+    for stft in STFT(1024), STFT(2048):
+        loss = stft.inverse(stft(waveform), waveform.shape[-1]).square().sum()
+        assert torch.allclose(torch.autograd.grad(loss, waveform)[0], 2 * waveform, atol=1e-5)
+
+
+@MODES
+def test_the_plain_torch_definitions_give_the_same_meeting(mode, monkeypatch):
+    mixture = meeting("respeaker")[0].mixture[:, : 4 * RATE]
+    tuned = separator(mode, "respeaker")(mixture)
+    monkeypatch.setenv("TORCH_RTF_BACKEND", "torch")
+    plain = separator(mode, "respeaker")(mixture)
+    assert plain.segments == tuned.segments and error(plain.tracks, tuned.tracks) < 0.02

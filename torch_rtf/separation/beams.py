@@ -1,0 +1,72 @@
+"""One beam for each speaker, against reverberation, the noise and whoever else is speaking.
+
+Dereverberation is folded into each beam, so only the frames that are learned from go through WPE.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_rtf import kernels
+from torch_rtf.beamforming.wpe import stacked
+from torch_rtf.numerics import channel_power, scale
+
+#: Frames overlap by three quarters, so statistics lose little by skipping every other one.
+EVERY = 2
+_LOADING = 1e-4
+_OVERSUBTRACTION, _LEAST_GAIN = 2, 0.35
+
+
+class WPEShape(NamedTuple):
+    """The shape of WPE's filter."""
+
+    taps: int
+    delay: int
+
+    @property
+    def history(self) -> int:
+        """How many earlier frames a beam reads."""
+        return self.taps + self.delay - 1
+
+    def loading(self, channels: int, frames: float) -> float:
+        """With few frames for so many predictors, the filter would fit the speech itself."""
+        return 3 * (self.taps * channels / frames) ** 3
+
+
+class Beams(NamedTuple):
+    weights: Tensor  #: ``(speaker, freq, (history + 1) · channel)``, the oldest frame first
+    residue: Tensor  #: ``(speaker, freq)``: the power of the noise that each lets through
+    #: ``(speaker, other, freq)``: another speaker's power in this beam, over that in their own
+    leaks: Tensor
+
+
+def design(psds: Tensor, wpe_filter: Tensor, delay: int, reference: int) -> Beams:
+    """For speakers who talk at once. ``psds`` has the noise first."""
+    others = torch.stack([psds[:n].sum(0) + psds[n + 1 :].sum(0) for n in range(1, len(psds))])
+    # Souden's MVDR and the Wiener filter gain 0.3 dB more in overlap, but cost words.
+    present = kernels.principal_eigenpair(psds[1:], others, _LOADING, reference).weights
+    speakers, bins, channels = present.shape
+    past = -kernels.beamform(wpe_filter, present.conj())
+    skipped = present.new_zeros(speakers, bins, (delay - 1) * channels)
+    zeros = psds.real.new_zeros(1 + speakers, bins)
+    passed = kernels.quadratic_forms(present.transpose(0, 2), [psds], [zeros])[0].movedim(2, 0)
+    leaks = (passed[:, 1:] / passed[:, 1:].diagonal().T).nan_to_num(0, 0, 0).clamp(min=0)
+    leaks.diagonal().zero_()
+    return Beams(torch.cat([past, skipped, present], -1), passed[:, 0].clamp(min=0), leaks)
+
+
+def apply(beams: Beams, frames: Tensor) -> Tensor:
+    """``(speaker, time, freq)`` from ``(history + time, channel, freq)``, mildly post-filtered."""
+    taps = beams.weights.shape[-1] // frames.shape[1]
+    output = kernels.beamform(stacked(frames, taps), beams.weights)
+    power = channel_power(output.unsqueeze(1)).mT
+    rest = _OVERSUBTRACTION * beams.residue[:, None] + (beams.leaks[:, :, None] * power).sum(1)
+    return scale(output.mT, (power / (power + rest)).nan_to_num(1).clamp(min=_LEAST_GAIN))
+
+
+def with_noise(active: np.ndarray, like: Tensor) -> Tensor:
+    """``(1 + speaker, time)``: which classes each frame may hold. The noise is always there."""
+    flags = np.vstack([np.ones(len(active), bool), active.T])
+    return torch.from_numpy(flags).to(like.device)
