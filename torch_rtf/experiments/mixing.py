@@ -7,7 +7,7 @@ import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from torch_rtf.experiments.cache import digest
+from torch_rtf.evaluation.cache import digest
 
 
 def spatialise(source: Tensor, rirs: Tensor) -> Tensor:

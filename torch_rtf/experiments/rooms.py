@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_rtf.checks import check_number
-from torch_rtf.experiments.cache import cached_tensor, digest
+from torch_rtf.evaluation.cache import cached_tensor, digest
 
 _RECEIVERS_AT_ONCE = 128
 _CALIBRATION_STEPS = 8

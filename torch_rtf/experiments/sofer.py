@@ -12,8 +12,8 @@ from torch_rtf import metrics
 from torch_rtf.acoustics.stft import STFT, default_n_fft
 from torch_rtf.beamforming.covariance import psd
 from torch_rtf.beamforming.gevd import rtf_gevd
+from torch_rtf.evaluation.cache import cached, digest
 from torch_rtf.evaluation.runs import Row
-from torch_rtf.experiments.cache import cached, digest
 from torch_rtf.experiments.corpus import Utterance
 from torch_rtf.experiments.mixing import Noise, excerpt, generator_for, noise_gain, spatialise
 from torch_rtf.manifold.rtf_manifold import RTFManifold
