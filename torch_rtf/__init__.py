@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from torch_rtf.mixture.dictionary import SpatialDictionary as SpatialDictionary
     from torch_rtf.mixture.em import Mixture as Mixture
     from torch_rtf.mixture.em import WatsonMixtureEM as WatsonMixtureEM
+    from torch_rtf.mixture.spatial_em import SpatialMixture as SpatialMixture
+    from torch_rtf.mixture.spatial_em import SpatialMixtureEM as SpatialMixtureEM
 
 _HOMES = {
     "STFT": "acoustics.stft",
@@ -58,6 +60,8 @@ _HOMES = {
     "SpatialDictionary": "mixture.dictionary",
     "Mixture": "mixture.em",
     "WatsonMixtureEM": "mixture.em",
+    "SpatialMixture": "mixture.spatial_em",
+    "SpatialMixtureEM": "mixture.spatial_em",
 }
 # A star import leaves out the others: they load more, and io would hide the standard library's.
 _SUBMODULES = ("functional", "metrics", "io", "plots", "evaluation", "export")

@@ -30,6 +30,8 @@ GLOSSARY: dict[str, tuple[tuple[str, ...], str]] = {
     "mask": (_MASK, "real"),
     "mask_s": (_MASK, "real"),
     "mask_n": (_MASK, "real"),
+    "init": (("source", *_MASK), "real"),
+    "activity": (("source", "time"), "real"),
     "psd_x": (_MATRICES, _COMPLEX),
     "psd_s": (_MATRICES, _COMPLEX),
     "psd_n": (_MATRICES, _COMPLEX),

@@ -1,5 +1,6 @@
 """The few hot primitives that everything else is written in."""
 
+from torch_rtf.kernels import cacg
 from torch_rtf.kernels.linalg import (
     Eigenpair,
     hermitian_inverse,
@@ -22,6 +23,7 @@ __all__ = [
     "analyse",
     "beamform",
     "blended_filter",
+    "cacg",
     "correlate",
     "hermitian_inverse",
     "hermitian_solve",

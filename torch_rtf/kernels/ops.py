@@ -26,7 +26,7 @@ def _new(like: Tensor, shape: Shape, dtype: torch.dtype | None = None) -> Tensor
     return torch.empty(shape, dtype=dtype or like.dtype, device=like.device)
 
 
-def _new_frames(
+def new_frames(
     like: Tensor, shape: Shape, freq_innermost: bool, dtype: torch.dtype | None = None
 ) -> Tensor:
     if not freq_innermost:
@@ -38,7 +38,7 @@ def _new_frames(
     return torch.empty_strided(shape, strides, dtype=dtype or like.dtype, device=like.device)
 
 
-def _expect(tensors: Iterable[Tensor | None], shape: Shape, dtype: torch.dtype) -> None:
+def expect(tensors: Iterable[Tensor | None], shape: Shape, dtype: torch.dtype) -> None:
     """The loops do not check bounds, so nothing else may reach them."""
     for tensor in tensors:
         if tensor is not None and (tensor.shape != shape or tensor.dtype != dtype):
@@ -49,22 +49,22 @@ def _expect(tensors: Iterable[Tensor | None], shape: Shape, dtype: torch.dtype) 
 def _bins_of(signal: Tensor, lengths: Tensor | None, other: Tensor, axes: int) -> Shape:
     """``(*items, *speakers, freq)``, with the speakers of a tensor that has ``axes`` of its own."""
     *items, _, bins, _ = shape = signal.shape
-    _expect([signal], shape, signal.dtype.to_complex())
-    _expect([lengths], tuple(items), torch.int64)
+    expect([signal], shape, signal.dtype.to_complex())
+    expect([lengths], tuple(items), torch.int64)
     return (*items, *other.shape[len(items) : -axes], bins)
 
 
 def _squares(matrices: Tensor) -> Shape:
     """``(..., size)`` of a batch of square complex matrices."""
     rows = tuple(matrices.shape)[:-1]
-    _expect([matrices], (*rows, rows[-1]), matrices.dtype.to_complex())
+    expect([matrices], (*rows, rows[-1]), matrices.dtype.to_complex())
     return rows
 
 
 @primitive("(Tensor signal, Tensor[] weights, Tensor? lengths) -> Tensor[]", definitions.outer_sums)
 def outer_sums(signal: Tensor, weights: list[Tensor], lengths: Tensor | None) -> Outputs:
     bins, channels = _bins_of(signal, lengths, weights[0], 2), signal.shape[-3]
-    _expect(weights, (*bins, signal.shape[-1]), signal.dtype.to_real())
+    expect(weights, (*bins, signal.shape[-1]), signal.dtype.to_real())
     sums = [_new(signal, (*bins, channels, channels)) for _ in weights]
     return sums + [_new(masks, bins) for masks in weights]
 
@@ -82,10 +82,10 @@ def quadratic_forms(
     freq_innermost: bool,
 ) -> Outputs:
     bins, channels = _bins_of(signal, lengths, matrices[0], 3), signal.shape[-3]
-    _expect(matrices, (*bins, channels, channels), signal.dtype)
-    _expect(offsets, bins, signal.dtype.to_real())
+    expect(matrices, (*bins, channels, channels), signal.dtype)
+    expect(offsets, bins, signal.dtype.to_real())
     pairs = zip(matrices, offsets, strict=True)
-    return [_new_frames(offset, (*bins, signal.shape[-1]), freq_innermost) for _, offset in pairs]
+    return [new_frames(offset, (*bins, signal.shape[-1]), freq_innermost) for _, offset in pairs]
 
 
 @primitive(
@@ -97,9 +97,9 @@ def blended_filter(
 ) -> Outputs:
     bins, channels = _bins_of(signal, lengths, matrices[0], 3), signal.shape[-3]
     for squares, masks in zip(matrices, weights, strict=True):
-        _expect([squares], (*bins, channels, channels), signal.dtype)
-        _expect([masks], (*bins, signal.shape[-1]), signal.dtype.to_real())
-    return _new_frames(signal, signal.shape, has_freq_innermost(signal))
+        expect([squares], (*bins, channels, channels), signal.dtype)
+        expect([masks], (*bins, signal.shape[-1]), signal.dtype.to_real())
+    return new_frames(signal, signal.shape, has_freq_innermost(signal))
 
 
 @primitive(
@@ -110,20 +110,20 @@ def beamform(
     signal: Tensor, weights: Tensor, lengths: Tensor | None, freq_innermost: bool
 ) -> Outputs:
     bins = _bins_of(signal, lengths, weights, 2)
-    _expect([weights], (*bins, signal.shape[-3]), signal.dtype)
-    return _new_frames(signal, (*bins, signal.shape[-1]), freq_innermost)
+    expect([weights], (*bins, signal.shape[-3]), signal.dtype)
+    return new_frames(signal, (*bins, signal.shape[-1]), freq_innermost)
 
 
 @primitive("(Tensor signal, Tensor beams, Tensor? lengths) -> Tensor", definitions.correlate)
 def correlate(signal: Tensor, beams: Tensor, lengths: Tensor | None) -> Outputs:
     bins = _bins_of(signal, lengths, beams, 2)
-    _expect([beams], (*bins, signal.shape[-1]), signal.dtype)
+    expect([beams], (*bins, signal.shape[-1]), signal.dtype)
     return _new(signal, (*bins, signal.shape[-3]))
 
 
 @primitive("(Tensor matrices, Tensor right) -> Tensor", definitions.hermitian_solve, -1)
 def hermitian_solve(matrices: Tensor, right: Tensor) -> Outputs:
-    _expect([right], (*_squares(matrices), right.shape[-1]), matrices.dtype)
+    expect([right], (*_squares(matrices), right.shape[-1]), matrices.dtype)
     return _new(right, right.shape)
 
 
@@ -134,7 +134,7 @@ def cholesky_diagonal(matrices: Tensor) -> Outputs:
 
 def _expect_pencil(matrices: Tensor, psd_n: Tensor, reference: int) -> Shape:
     rows = _squares(matrices)
-    _expect([psd_n], matrices.shape, matrices.dtype)
+    expect([psd_n], matrices.shape, matrices.dtype)
     if not 0 <= reference < rows[-1]:
         raise ValueError(f"The reference {reference} is outside matrices of size {rows[-1]}.")
     return rows
@@ -149,7 +149,7 @@ def principal_eigenpair(
     matrices: Tensor, psd_n: Tensor, totals: list[Tensor], loading: float, reference: int
 ) -> Outputs:
     rows, real = _expect_pencil(matrices, psd_n, reference), matrices.dtype.to_real()
-    _expect(totals, rows[:-1], real)
+    expect(totals, rows[:-1], real)
     scalars = [_new(matrices, rows[:-1], real) for _ in range(3)]
     return scalars + [_new(matrices, rows) for _ in range(4)]
 
@@ -164,19 +164,25 @@ def eigenpair_gradients(
 ) -> Outputs:
     matrices, psd_n, value, gap, vector, steering = saved
     rows = _expect_pencil(matrices, psd_n, reference)
-    _expect([value, gap, grads[0]], rows[:-1], matrices.dtype.to_real())
-    _expect([vector, steering, *grads[1:]], rows, matrices.dtype)
+    expect([value, gap, grads[0]], rows[:-1], matrices.dtype.to_real())
+    expect([vector, steering, *grads[1:]], rows, matrices.dtype)
     return _new(matrices, matrices.shape), _new(matrices, matrices.shape)
 
 
-@primitive("(Tensor waveform, int n_fft, int hop, int margin) -> Tensor", fourier.analyse, None)
-def analyse(waveform: Tensor, n_fft: int, hop: int, margin: int) -> Outputs:
+@primitive(
+    "(Tensor waveform, int n_fft, int hop, int margin, int win_length) -> Tensor",
+    fourier.analyse,
+    None,
+)
+def analyse(waveform: Tensor, n_fft: int, hop: int, margin: int, win_length: int) -> Outputs:
     frames = (waveform.shape[-1] + 2 * margin - n_fft) // hop + 1
     shape = (*waveform.shape[:-1], n_fft // 2 + 1, frames)
-    return _new_frames(waveform, shape, True, waveform.dtype.to_complex())
+    return new_frames(waveform, shape, True, waveform.dtype.to_complex())
 
 
-@primitive("(Tensor specgram, int n_fft, int hop) -> Tensor", fourier.synthesise, None)
-def synthesise(specgram: Tensor, n_fft: int, hop: int) -> Outputs:
+@primitive(
+    "(Tensor specgram, int n_fft, int hop, int win_length) -> Tensor", fourier.synthesise, None
+)
+def synthesise(specgram: Tensor, n_fft: int, hop: int, win_length: int) -> Outputs:
     samples = (specgram.shape[-1] + (n_fft - 1) // hop) * hop
     return _new(specgram, (*specgram.shape[:-2], samples), specgram.dtype.to_real())

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from torch_rtf import kernels
-from torch_rtf.beamforming.covariance import weighted_mean
 from torch_rtf.mixture.watson import log_sphere_area, watson_concentration, watson_log_normaliser
 from torch_rtf.numerics import channel_power, is_negligible, load_diagonal, scale
 
 DENSITIES = ("cacg", "watson")
-_LOADING = 1e-4
+#: Added to the diagonal of a cACG's B, relative to its mean.
+LOADING = 1e-4
 
 
 class Directions(NamedTuple):
@@ -45,7 +45,7 @@ def watson(scaled_modes: Tensor) -> Components:
     )
 
 
-def cacg(covariances: Tensor, loading: float = _LOADING) -> Components:
+def cacg(covariances: Tensor, loading: float = LOADING) -> Components:
     """From B of any scale."""
     loaded = load_diagonal(covariances, loading).matrices
     offsets = -kernels.log_determinant(loaded) - log_sphere_area(loaded.shape[-1])
@@ -85,6 +85,6 @@ def scatter_sums(
     return sums, totals
 
 
-def maximise(z: Directions, posteriors: Tensor, forms: Tensor, density: str) -> Components:
-    scatter = weighted_mean(*scatter_sums(z, posteriors, forms, density))
-    return watson(watson_modes(scatter)) if density == "watson" else cacg(scatter)
+def fitted(scatter: Tensor, density: str, loading: float = LOADING) -> Components:
+    """The M-step, from the weighted mean of z zᴴ."""
+    return watson(watson_modes(scatter)) if density == "watson" else cacg(scatter, loading)

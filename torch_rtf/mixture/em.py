@@ -8,13 +8,13 @@ from torch import Tensor, nn
 
 from torch_rtf.beamforming.batching import conform
 from torch_rtf.checks import batch_shape, check_flag, check_integer
+from torch_rtf.kernels.cacg import LEAST_LOG_RATIO
 from torch_rtf.mixture import densities
 from torch_rtf.mixture.densities import Components, Directions
 from torch_rtf.mixture.dictionary import SpatialDictionary
+from torch_rtf.mixture.steps import LEAST_WEIGHT, Model, Steps, normalised
 from torch_rtf.numerics import matmul, zero_padding
 
-# Both keep products clear of subnormal numbers, which are slow, and of zero.
-_LEAST_LOG_RATIO, _LEAST_WEIGHT = -50, 1e-10
 # With fewer frames, reading the entries again for each stretch would cost more than it saves.
 _VALUES_AT_ONCE, _LEAST_FRAMES = 1 << 21, 64
 
@@ -31,7 +31,7 @@ class _Likelihoods:
     def __init__(self, log_density: Tensor) -> None:
         by_frame = log_density.movedim(-1, -3)
         self.peaks = by_frame.detach().amax(-2, keepdim=True)
-        self.ratios = (by_frame - self.peaks).clamp(min=_LEAST_LOG_RATIO).exp()
+        self.ratios = (by_frame - self.peaks).clamp(min=LEAST_LOG_RATIO).exp()
 
     def evidence(self, weights: Tensor) -> Tensor:
         """``(..., time, 1, freq)``, for ``(..., time, entry)`` weights."""
@@ -40,59 +40,61 @@ class _Likelihoods:
     def reweigh(self, weights: Tensor, shares: Tensor, activity: Tensor | float) -> Tensor:
         """One EM step. ``shares`` is each bin's part in its frame."""
         pull = matmul(shares / self.evidence(weights), self.ratios.mT).squeeze(-2)
-        weights = (weights * pull + _LEAST_WEIGHT) * activity
+        weights = (weights * pull + LEAST_WEIGHT) * activity
         return weights / weights.sum(-1, keepdim=True)
 
     def posteriors(self, weights: Tensor) -> Tensor:
         return (self.ratios * weights.unsqueeze(-1) / self.evidence(weights)).movedim(-3, -1)
 
 
-def _iterate(
-    z: Directions,
-    components: Components,
-    iterations: int,
-    adapt: bool,
-    importance: Tensor,
-    activity: Tensor | None,
-) -> tuple[Tensor, _Likelihoods, Tensor]:
-    log_density, forms = densities.evaluate(components, z)
+def _fit_weights(
+    log_density: Tensor, iterations: int, importance: Tensor, activity: Tensor | None
+) -> tuple[Tensor, _Likelihoods]:
     likelihoods = _Likelihoods(log_density)
     shares = (importance / importance.sum(-2, keepdim=True).clamp(min=1e-20)).mT.unsqueeze(-2)
-    guide = 1.0 if activity is None else activity.mT.to(forms.dtype)
+    guide = 1.0 if activity is None else activity.mT.to(log_density.dtype)
     weights = torch.ones_like(likelihoods.ratios[..., 0]) * guide
     weights = weights / weights.sum(-1, keepdim=True)
     for _ in range(iterations):
-        posteriors = likelihoods.posteriors(weights) if adapt else None
         weights = likelihoods.reweigh(weights, shares, guide)
-        if posteriors is not None:
-            components = densities.maximise(z, posteriors, forms, components.density)
-            log_density, forms = densities.evaluate(components, z)
-            likelihoods = _Likelihoods(log_density)
-    return weights, likelihoods, forms
+    return weights, likelihoods
 
 
 def frame_weights(
     z: Directions, components: Components, iterations: int, importance: Tensor
 ) -> Tensor:
     """``(..., time, entry)`` over fixed components, with ``(..., freq, time)`` bin weights."""
-    return _iterate(z, components, iterations, False, importance, None)[0]
+    return _fit_weights(densities.evaluate(components, z)[0], iterations, importance, None)[0]
 
 
-def fit_mixture(
-    z: Directions,
-    components: Components,
-    iterations: int,
-    *,
-    adapt: bool,
-    activity: Tensor | None = None,
+def fit_weights(
+    z: Directions, components: Components, iterations: int, activity: Tensor | None = None
 ) -> tuple[Mixture, Tensor]:
-    """The mixture and its quadratic forms, guided by ``(..., entry, time)`` activity."""
-    is_heard = (~z.is_silent).to(components.offsets.dtype)
-    weights, likelihoods, forms = _iterate(z, components, iterations, adapt, is_heard, activity)
+    """The mixture of fixed components, and its quadratic forms.
+
+    ``activity`` is ``(..., entry, time)``.
+    """
+    log_density, forms = densities.evaluate(components, z)
+    is_heard = (~z.is_silent).to(forms.dtype)
+    weights, likelihoods = _fit_weights(log_density, iterations, is_heard, activity)
     by_bin = (likelihoods.evidence(weights).log() + likelihoods.peaks).squeeze(-2).mT
     return Mixture(
         weights.mT, likelihoods.posteriors(weights), (by_bin * is_heard).sum((-2, -1))
     ), forms
+
+
+def fit_mixture(
+    z: Directions, components: Components, iterations: int, activity: Tensor | None = None
+) -> Mixture:
+    """The mixture after EM steps that move the components too."""
+    if activity is None:
+        *batch, _, frames = z.is_silent.shape
+        activity = components.offsets.new_ones(*batch, components.offsets.shape[-2], frames)
+    em = Steps(z, activity.to(components.offsets.dtype), components.density)
+    model = Model(components, normalised(em.activity))
+    for _ in range(iterations):
+        model = em.maximise(em.statistics(model))
+    return Mixture(model.weights, *em.posteriors(model))
 
 
 def _stretches(specgram: Tensor, entries: int) -> Sequence[Tensor]:
@@ -111,6 +113,10 @@ def _joined(parts: Sequence[Tensor]) -> Tensor:
 class WatsonMixtureEM(nn.Module):
     """Each frame's weights over a spatial dictionary of either density (Ito et al., 2017).
 
+    The direction of each time-frequency bin is drawn from one entry of the dictionary, with
+    probabilities that all bins of a frame share. Where there is no dictionary, use
+    :class:`SpatialMixtureEM`.
+
     Args:
         dictionary: The components. Entry 0 is the noise.
         iterations: EM steps. With fixed components the likelihood is concave in the weights.
@@ -121,25 +127,38 @@ class WatsonMixtureEM(nn.Module):
         self, dictionary: SpatialDictionary, *, iterations: int = 10, adapt: bool = False
     ) -> None:
         super().__init__()
+        if not isinstance(dictionary, SpatialDictionary):
+            raise TypeError(
+                f"WatsonMixtureEM takes a SpatialDictionary, not {type(dictionary).__name__}. To "
+                'fit a number of sources without one, use SpatialMixtureEM(2, density="watson").'
+            )
         self.dictionary, self.adapt = dictionary, check_flag("adapt", adapt)
         self.iterations = check_integer("iterations", iterations, 1)
 
     def forward(self, specgram: Tensor, *, lengths: Tensor | None = None) -> Mixture:
-        """``specgram`` is ``(..., channel, freq, time)``. Results are zero after ``lengths``."""
+        """Fit each item's mixture.
+
+        Args:
+            specgram: ``(..., channel, freq, time)``, with the dictionary's channels and bins.
+            lengths: ``(...)``, the valid frames. Weights and posteriors are zero after them.
+
+        Returns:
+            The weights ``(..., entry, time)``, the posteriors ``(..., entry, freq, time)`` and the
+            log-likelihood ``(...)``.
+        """
         batch = batch_shape(specgram=specgram, lengths=lengths)
         components = self.dictionary.components_for(specgram)
         if lengths is not None:
             lengths = conform(lengths.to(specgram.device), batch, torch.int64)
         specgram = zero_padding(conform(specgram, batch, specgram.dtype), lengths)
-        # With fixed components, no frame depends on another.
-        entries = len(self.dictionary.roots)
-        parts = [specgram] if self.adapt else _stretches(specgram, entries)
-        fits = (
-            fit_mixture(
-                densities.directions_of(each), components, self.iterations, adapt=self.adapt
-            )[0]
-            for each in parts
-        )
+        if self.adapt:
+            fits = [fit_mixture(densities.directions_of(specgram), components, self.iterations)]
+        else:
+            # With fixed components, no frame depends on another.
+            fits = [
+                fit_weights(densities.directions_of(each), components, self.iterations)[0]
+                for each in _stretches(specgram, len(self.dictionary.roots))
+            ]
         weights, posteriors, totals = zip(*fits, strict=True)
         return Mixture(
             zero_padding(_joined(weights), lengths),

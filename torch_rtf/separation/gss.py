@@ -22,7 +22,7 @@ def _learned(specgram: Tensor, init: Tensor, active: np.ndarray) -> tuple[Tensor
     # A skipped frame lends its speakers to the frame before, so that none goes unheard.
     heard = np.logical_or.reduceat(active, range(0, len(active), EVERY))
     activity, z = beams.with_noise(heard, dry), densities.directions_of(dry)
-    mixture, _ = fit_mixture(z, densities.cacg(init), _EM_STEPS, adapt=True, activity=activity)
+    mixture = fit_mixture(z, densities.cacg(init), _EM_STEPS, activity)
     (sums,), _ = kernels.outer_sums(dry, [mixture.posteriors])
     return weighted_mean(
         sums, activity.sum(-1, keepdim=True).float().expand(sums.shape[:2])

@@ -11,7 +11,7 @@ from torch_rtf import kernels
 from torch_rtf.beamforming import wpe
 from torch_rtf.mixture import densities
 from torch_rtf.mixture.dictionary import SpatialDictionary
-from torch_rtf.mixture.em import fit_mixture
+from torch_rtf.mixture.em import fit_weights
 from torch_rtf.numerics import channel_power, load_diagonal, scale, trace
 from torch_rtf.recordings.state import State, accumulate
 from torch_rtf.separation import beams
@@ -101,7 +101,7 @@ class BlockOnlineGSS:
         init = torch.stack([self._covariance(state, each, seats) for each in classes])
         activity, z = beams.with_noise(active[::every, talking], dry), densities.directions_of(dry)
         components = densities.cacg(init, _LOADING)
-        mixture, forms = fit_mixture(z, components, _EM_STEPS, adapt=False, activity=activity)
+        mixture, forms = fit_weights(z, components, _EM_STEPS, activity)
         masks, counts = mixture.posteriors, every * activity.sum(-1).float()
         if talking and "power_0" in state:
             masks = _without_loud_noise(masks, dry, state)

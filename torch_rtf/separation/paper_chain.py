@@ -11,7 +11,7 @@ from torch_rtf.beamforming.gevd import rtf_gevd
 from torch_rtf.beamforming.mvdr import mvdr_weights_rtf
 from torch_rtf.mixture import densities
 from torch_rtf.mixture.dictionary import SpatialDictionary
-from torch_rtf.mixture.em import fit_mixture
+from torch_rtf.mixture.em import fit_weights
 from torch_rtf.recordings.state import State, accumulate
 from torch_rtf.separation.beams import with_noise
 
@@ -44,7 +44,7 @@ class PaperChain:
             return output
         known = self._components.offsets.shape[1]
         z = densities.directions_of(block[:, :known])
-        mixture = fit_mixture(z, self._components, _EM_STEPS, adapt=False)[0]
+        mixture = fit_weights(z, self._components, _EM_STEPS)[0]
         posteriors = torch.cat(
             [mixture.posteriors, mixture.weights[:, None].expand(-1, block.shape[1] - known, -1)], 1
         )
