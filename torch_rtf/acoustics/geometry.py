@@ -2,32 +2,72 @@
 
 import re
 from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from torch_rtf.acoustics.position_tables import read_table
 from torch_rtf.checks import MOST_CHANNELS
+from torch_rtf.files import AnyPath
+
+#: A table's path, a preset's name, or ``(channel, 2 or 3)`` positions in metres.
+Geometry = AnyPath | Tensor | Sequence[Sequence[float]]
 
 # Metres across. Outside these, the numbers are plainly in another unit.
 _NARROWEST, _WIDEST = 0.004, 3
 
 
 def on_circle(azimuths: Tensor, radius: float) -> Tensor:
-    """Points at these angles in degrees, counter-clockwise from +x."""
+    """Points on a horizontal circle around the origin.
+
+    Args:
+        azimuths: ``(...)`` in degrees, counter-clockwise from +x.
+        radius: In metres.
+
+    Returns:
+        ``(..., 3)`` in metres.
+    """
     angles = azimuths.deg2rad()
     return radius * torch.stack([angles.cos(), angles.sin(), torch.zeros_like(angles)], -1)
 
 
 def circle(count: int, radius: float) -> Tensor:
+    """A uniform circular array, counter-clockwise from +x.
+
+    Args:
+        count: The number of microphones.
+        radius: In metres.
+
+    Returns:
+        ``(count, 3)`` in metres.
+    """
     return on_circle(torch.arange(count) * (360 / count), radius)
 
 
 def line(count: int, length: float) -> Tensor:
-    """Along x."""
+    """A uniform linear array, from -x to +x.
+
+    Args:
+        count: The number of microphones.
+        length: From the first to the last, in metres.
+
+    Returns:
+        ``(count, 3)`` in metres.
+    """
     return torch.linspace(-length / 2, length / 2, count)[:, None] * torch.tensor([1.0, 0, 0])
 
 
 def cube(side: float) -> Tensor:
+    """The corners of a cube around the origin. z changes fastest, then y.
+
+    Args:
+        side: In metres.
+
+    Returns:
+        ``(8, 3)`` in metres.
+    """
     return torch.cartesian_prod(*[torch.tensor([-side / 2, side / 2])] * 3)
 
 
@@ -38,24 +78,35 @@ def _centre_and(ring: Tensor) -> Tensor:
 _NAMED: dict[str, Callable[[], Tensor]] = {
     "libricss": lambda: _centre_and(circle(6, 0.0425)),
     "uma8": lambda: _centre_and(on_circle(90 - 60 * torch.arange(6.0), 0.043)),
-    "respeaker": lambda: on_circle(180 + 90 * torch.arange(4.0), 0.032),
+    "respeaker-v2": lambda: on_circle(180 + 90 * torch.arange(4.0), 0.032),
+    "respeaker-xvf3800": lambda: (
+        0.033 * torch.tensor([[1, -1, 0], [1, 1, 0], [-1, 1, 0], [-1, -1, 0]])
+    ),
     "chime4": lambda: torch.tensor(
         [[x, y, -0.02 * (x == 0 and y > 0)] for y in (0.095, -0.095) for x in (-0.1, 0, 0.1)]
     ),
     "ami": lambda: circle(8, 0.1),
     "cube": lambda: cube(0.04),
 }
-#: For devices that record more channels than they have microphones: how many, and which to use.
-RAW_CHANNELS = {"uma8": (8, range(7)), "respeaker": (6, range(1, 5))}
+_OTHER_NAMES = {"respeaker": "respeaker-v2", "xvf3800": "respeaker-xvf3800"}
 PRESETS = (*_NAMED, "circle:COUNT:RADIUS", "line:COUNT:LENGTH", "cube:SIDE")
 
 
 def preset_key(name: str) -> str:
-    return re.sub(r"(?<=[a-z])[-_ ]", "", name.lower())
+    """A preset's name as ``PRESETS`` spells it, whatever its letter case and hyphens."""
+    key = re.sub(r"(?<=[a-z])[-_ ]", "", name.lower())
+    return ({each.replace("-", ""): each for each in _NAMED} | _OTHER_NAMES).get(key, key)
 
 
 def preset(name: str) -> Tensor:
-    """One of ``PRESETS``, with sizes in metres."""
+    """A known array's microphones, in the order of its channels.
+
+    Args:
+        name: One of ``PRESETS``, with sizes in metres. ``respeaker`` is ``respeaker-v2``.
+
+    Returns:
+        ``(channel, 3)`` in metres.
+    """
     key = preset_key(name)
     if key in _NAMED:
         return _NAMED[key]()
@@ -68,9 +119,26 @@ def preset(name: str) -> Tensor:
     )
 
 
-def checked_microphones(positions: Tensor | Sequence[Sequence[float]] | str) -> Tensor:
-    """Float64 positions around their own centre, from ``(channel, 2 or 3)`` or a preset's name."""
-    points = preset(positions) if isinstance(positions, str) else torch.as_tensor(positions)
+def checked_microphones(positions: Geometry) -> Tensor:
+    """An array's microphones, refused if their number, size or spacing is implausible.
+
+    Args:
+        positions: A table's path, a preset's name, or ``(channel, 2 or 3)`` in metres.
+
+    Returns:
+        ``(channel, 3)`` in metres around their own centre, as float64.
+    """
+    if not isinstance(positions, str | PathLike):
+        return _centred(torch.as_tensor(positions))
+    path = Path(positions)
+    points = read_table(path).positions if path.is_file() else preset(str(positions))
+    try:
+        return _centred(points)
+    except ValueError as error:
+        raise ValueError(f"{positions}: {error}") from None
+
+
+def _centred(points: Tensor) -> Tensor:
     if points.ndim != 2 or points.shape[1] not in (2, 3) or not 2 <= len(points) <= MOST_CHANNELS:
         raise ValueError(
             f"An array needs 2 to {MOST_CHANNELS} rows of x, y and z, "
@@ -93,7 +161,14 @@ def checked_microphones(positions: Tensor | Sequence[Sequence[float]] | str) -> 
 
 
 def line_axis(microphones: Tensor) -> Tensor | None:
-    """The direction of centred microphones that lie on a line, as seen from above."""
+    """The axis of a linear array, as seen from above.
+
+    Args:
+        microphones: ``(channel, 3)`` around their own centre.
+
+    Returns:
+        A unit vector ``(3,)``, or ``None`` if they do not lie on a line.
+    """
     _, spread, axes = torch.linalg.svd(microphones[:, :2])
     if spread[0] < _NARROWEST / 2:
         raise ValueError(
@@ -105,6 +180,7 @@ def line_axis(microphones: Tensor) -> Tensor | None:
 
 
 def checked_sources(positions: Tensor, count: int) -> Tensor:
+    """A float32 copy of ``positions``, refused unless it is ``(count, 3)`` and finite."""
     positions = torch.as_tensor(positions).detach().float().clone()
     if positions.shape != (count, 3) or not positions.isfinite().all():
         raise ValueError(
