@@ -67,6 +67,34 @@ def test_stoi_is_differentiable(device, extended):
     )
 
 
+@pytest.mark.parametrize(
+    "score",
+    [
+        si_sdr,
+        lambda x, reference: snr(x, noise=reference),
+        lambda x, reference: stoi(x, reference=reference, sample_rate=RATE),
+        lambda x, reference: stoi(x, reference=reference, sample_rate=RATE, extended=True),
+    ],
+)
+@pytest.mark.parametrize("gains", [(1, 0), (0, 1), (0, 0), (1, torch.nan), (torch.inf, 1)])
+def test_an_item_left_out_of_the_loss_has_no_gradient(device, score, gains):
+    clean = syllables(2, RATE)
+    noisy = clean + 0.3 * torch.randn(2, RATE)
+    noisy[0] *= gains[0]
+    clean[0] *= gains[1]
+    pair = noisy.requires_grad_(), clean.requires_grad_()
+    together = torch.autograd.grad(score(noisy, reference=clean)[1], pair)
+    alone = torch.autograd.grad(score(noisy[1], reference=clean[1]), pair)
+    for found, expected in zip(together, alone, strict=True):
+        assert not found[0].any() and error(found[1], expected[1]) < 1e-4
+
+
+def test_ratios_of_silence(device):
+    silence, sound = torch.zeros(100), torch.randn(100)
+    assert si_sdr(sound, reference=silence).isnan() and si_sdr(silence, reference=sound).isnan()
+    assert snr(sound, noise=silence) == torch.inf and snr(silence, noise=sound) == -torch.inf
+
+
 def test_ratios_of_orthogonal_signals(device):
     phase = torch.arange(1000) * (torch.pi / 50)
     speech, noise = phase.sin().expand(2, -1), 0.1 * phase.cos().repeat(2, 1)

@@ -84,7 +84,6 @@ def _segment_scores(envelopes: Tensor, extended: bool) -> Tensor:
 
 def _score(pair: Tensor, lengths: Tensor, sample_rate: int, extended: bool) -> Tensor:
     pair = unit_peak(pair)
-    nan_if_broken = 0 * pair.detach().sum((0, 2))
     pair = resample(pair, sample_rate, _RATE)
     pair = pad(pair, (0, max(0, _SEGMENT * _HOP + _FRAME - pair.shape[-1])))
     pair, frames = _drop_silence(pair, resampled_length(lengths, sample_rate, _RATE))
@@ -92,7 +91,7 @@ def _score(pair: Tensor, lengths: Tensor, sample_rate: int, extended: bool) -> T
     counts = (frames - _SEGMENT).clamp(min=0)
     is_whole = torch.arange(scores.shape[-1], device=pair.device) < counts[:, None]
     mean = scores.where(is_whole, 0).sum(-1) / counts.clamp(min=1)
-    return mean.masked_fill(counts == 0, torch.nan) + nan_if_broken
+    return mean.masked_fill(counts == 0, torch.nan)
 
 
 def stoi(
@@ -113,7 +112,8 @@ def stoi(
         lengths: ``(...)``, the valid samples.
 
     Returns:
-        ``(...)``; NaN where the reference holds under 0.4 s of speech.
+        ``(...)``; NaN, with a zero gradient, where the reference holds under 0.4 s of speech or
+        a sample is not finite.
     """
     sample_rate = check_sample_rate(sample_rate)
     estimate, reference = valid_samples(lengths, estimate=estimate, reference=reference)
@@ -135,7 +135,17 @@ def stoi(
 def stoi_by_pystoi(
     estimate: Tensor, *, reference: Tensor, sample_rate: int, extended: bool = False
 ) -> Tensor:
-    """The reference implementation, an item at a time, with NaN in place of its placeholder."""
+    """STOI by the ``pystoi`` package, an item at a time and without gradients.
+
+    Args:
+        estimate: ``(..., sample)``
+        reference: The clean speech, ``(..., sample)``.
+        sample_rate: In Hz.
+        extended: Whether to compute extended STOI.
+
+    Returns:
+        ``(...)``; NaN where pystoi has too little speech to score.
+    """
     import pystoi
 
     estimate, reference = valid_samples(None, estimate=estimate, reference=reference)
