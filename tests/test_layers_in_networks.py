@@ -82,8 +82,8 @@ def test_opcheck(device):
             1e-5,
             0,
         ),
-        "analyse": (torch.randn(2, 99), 16, 4, 8),
-        "synthesise": (signal, 16, 4),
+        "analyse": (torch.randn(2, 99), 16, 4, 8, 12),
+        "synthesise": (signal, 16, 4, 12),
     }
     registered = {
         n.split("::")[1]

@@ -68,3 +68,69 @@ def test_an_empty_batch(device):
 def test_bad_input(call, kind, message):
     with pytest.raises(kind, match=message):
         call()
+
+
+WINDOWED = [(512, 160, 400), (64, 16, 64), (64, 8, 16), (33, 7, 16), (32, 7, 15), (31, 15, 31)]
+
+
+@pytest.mark.parametrize(("n_fft", "hop", "win"), WINDOWED)
+def test_a_shorter_window_matches_torch(backend, n_fft, hop, win):
+    stft, waveform = STFT(n_fft, hop, win_length=win), torch.randn(2, 30 * hop)
+    sizes = n_fft, hop, win, torch.hann_window(win)
+    expected = torch.stft(waveform, *sizes, pad_mode="constant", return_complex=True)
+    assert error(stft(waveform), expected) < 1e-6
+    assert error(stft.inverse(expected, 30 * hop), waveform) < 1e-4
+    altered = expected * torch.rand(expected.shape)
+    assert error(stft.inverse(altered), torch.istft(altered, *sizes)) < 1e-5
+
+
+@pytest.mark.parametrize(("n_fft", "hop", "win"), WINDOWED)
+@pytest.mark.parametrize("sizes", [[1], [0, 3, 0], [1] * 70, [5, 0, 700, 1, 333], [160] * 7])
+def test_any_chunking_gives_the_whole_result_within_a_window(device, n_fft, hop, win, sizes):
+    stft, waveform = STFT(n_fft, hop, win_length=win), torch.randn(2, 3, sum(sizes)).double()
+    gains = torch.rand(n_fft // 2 + 1, 1)
+    frames, samples, analysis, synthesis, waiting = [], [], None, None, 0
+    for chunk in waveform.split(sizes, -1):
+        specgram, analysis = stft.step(chunk, analysis)
+        done, synthesis = stft.inverse_step(specgram * gains, synthesis)
+        frames, samples = [*frames, specgram], [*samples, done]
+        waiting += chunk.shape[-1] - done.shape[-1]
+        assert 0 <= waiting < win
+    frames.append(stft.flush(analysis))
+    done, synthesis = stft.inverse_step(frames[-1] * gains, synthesis)
+    samples += [done, stft.inverse_flush(synthesis, sum(sizes))]
+    whole = stft(waveform)
+    torch.testing.assert_close(torch.cat(frames, -1), whole)
+    torch.testing.assert_close(torch.cat(samples, -1), stft.inverse(whole * gains, sum(sizes)))
+
+
+def test_a_stream_trains_chunk_by_chunk_and_resumes_from_a_file(tmp_path):
+    stft, waveform = STFT(16), torch.randn(2, 90)
+    analysis, synthesis, parts = None, None, []
+    for chunk in waveform.split([2, 40, 1, 47], -1):
+        specgram, analysis = stft.step(chunk.requires_grad_(), analysis)
+        done, synthesis = stft.inverse_step(specgram, synthesis)
+        done.sum().backward()
+        torch.save((analysis, synthesis), tmp_path / "state.pt")
+        (analysis, synthesis), parts = torch.load(tmp_path / "state.pt"), [*parts, done]
+    assert error(torch.cat(parts, -1), waveform[:, :76]) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "message"),
+    [
+        (lambda a, s: STFT(64, win_length=65), ValueError, "win_length must be from 4 to 64"),
+        (lambda a, s: STFT(64, 17, win_length=32), ValueError, "at most 16"),
+        (lambda a, s: STFT(64).step(torch.zeros(3, 9), a), ValueError, "other batch axes"),
+        (lambda a, s: STFT(16).step(torch.zeros(2, 9), a), ValueError, "STFT sizes"),
+        (lambda a, s: STFT(64).step(torch.zeros(2, 9), s), TypeError, "AnalysisState"),
+        (lambda a, s: STFT(64).flush(None), TypeError, "that step returned"),
+        (lambda a, s: STFT(32).inverse_flush(s), ValueError, "STFT sizes"),
+        (lambda a, s: STFT(64).inverse_flush(s, 900), ValueError, "at most"),
+        (lambda a, s: STFT(64).inverse_flush(s, 9), ValueError, "already been returned"),
+    ],
+)
+def test_bad_windows_and_states(call, kind, message):
+    specgram, analysis = STFT(64).step(torch.zeros(2, 200))
+    with pytest.raises(kind, match=message):
+        call(analysis, STFT(64).inverse_step(specgram)[1])

@@ -12,7 +12,8 @@ def is_transformed(*arguments: Any) -> bool:
         return True
     # Forward mode has no public switch to ask; its level is -1 outside a dual context.
     return forward_ad._current_level >= 0 or (
-        torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in arguments)
+        torch.is_grad_enabled()
+        and any(isinstance(each, torch.Tensor) and each.requires_grad for each in arguments)
     )
 
 

@@ -7,8 +7,11 @@ from torch.nn.functional import pad
 from torch_rtf.numerics import real_dtype
 
 
-def hann(n_fft: int, like: Tensor) -> Tensor:
-    return torch.hann_window(n_fft, dtype=real_dtype(like), device=like.device)
+def hann(n_fft: int, like: Tensor, win_length: int | None = None) -> Tensor:
+    """``(n_fft,)``. A shorter window lies in the middle, between zeros, as in ``torch.stft``."""
+    size = win_length or n_fft
+    window = torch.hann_window(size, dtype=real_dtype(like), device=like.device)
+    return window if size == n_fft else pad(window, ((n_fft - size) // 2, (n_fft - size + 1) // 2))
 
 
 def overlap_add(frames: Tensor, hop: int) -> Tensor:
@@ -21,12 +24,13 @@ def overlap_add(frames: Tensor, hop: int) -> Tensor:
     return total.flatten(-2)
 
 
-def analyse(waveform: Tensor, n_fft: int, hop: int, margin: int) -> Tensor:
+def analyse(waveform: Tensor, n_fft: int, hop: int, margin: int, win_length: int) -> Tensor:
     """``(..., freq, time)`` spectra of ``(..., sample)``, with ``margin`` zeros at either end."""
     frames = pad(waveform, (margin, margin)).unfold(-1, n_fft, hop)
-    return torch.fft.rfft(frames * hann(n_fft, waveform)).mT
+    return torch.fft.rfft(frames * hann(n_fft, waveform, win_length)).mT
 
 
-def synthesise(specgram: Tensor, n_fft: int, hop: int) -> Tensor:
+def synthesise(specgram: Tensor, n_fft: int, hop: int, win_length: int) -> Tensor:
     """Windowed overlap-add of ``(..., freq, time)``, not yet divided by the windows' envelope."""
-    return overlap_add(torch.fft.irfft(specgram.mT, n_fft) * hann(n_fft, specgram), hop)
+    frames = torch.fft.irfft(specgram.mT, n_fft)
+    return overlap_add(frames * hann(n_fft, specgram, win_length), hop)

@@ -14,11 +14,15 @@ def _runs_in_blocks(signal: Tensor) -> bool:
     return signal.is_cpu or not signal.numel()
 
 
-def analyse(waveform: Tensor, n_fft: int, hop: int, margin: int = 0) -> Tensor:
+def analyse(
+    waveform: Tensor, n_fft: int, hop: int, margin: int = 0, win_length: int | None = None
+) -> Tensor:
     """See :func:`fourier.analyse`."""
-    return (ops if _runs_in_blocks(waveform) else fourier).analyse(waveform, n_fft, hop, margin)
+    route = ops if _runs_in_blocks(waveform) else fourier
+    return route.analyse(waveform, n_fft, hop, margin, win_length or n_fft)
 
 
-def synthesise(specgram: Tensor, n_fft: int, hop: int) -> Tensor:
+def synthesise(specgram: Tensor, n_fft: int, hop: int, win_length: int | None = None) -> Tensor:
     """See :func:`fourier.synthesise`."""
-    return (ops if _runs_in_blocks(specgram) else fourier).synthesise(specgram, n_fft, hop)
+    route = ops if _runs_in_blocks(specgram) else fourier
+    return route.synthesise(specgram, n_fft, hop, win_length or n_fft)

@@ -30,10 +30,12 @@ def _in_blocks(visit: Callable[[slice, int, int], None], rows: int, steps: int, 
     share_out(run, -(-rows // down) * across, rows * steps * n_fft * _WORK_PER_SAMPLE)
 
 
-def analyse(waveform: Tensor, n_fft: int, hop: int, margin: int, out: Tensor) -> None:
+def analyse(
+    waveform: Tensor, n_fft: int, hop: int, margin: int, win_length: int, out: Tensor
+) -> None:
     samples = waveform.detach().reshape(-1, waveform.shape[-1])
     spectra = out.numpy().reshape(len(samples), *out.shape[-2:]).swapaxes(1, 2)
-    window = hann(n_fft, samples)
+    window = hann(n_fft, samples, win_length)
 
     def visit(rows: slice, first: int, last: int) -> None:
         begin, end = first * hop - margin, (last - 1) * hop - margin + n_fft
@@ -45,10 +47,10 @@ def analyse(waveform: Tensor, n_fft: int, hop: int, margin: int, out: Tensor) ->
     _in_blocks(visit, len(spectra), spectra.shape[1], n_fft)
 
 
-def synthesise(specgram: Tensor, n_fft: int, hop: int, out: Tensor) -> None:
+def synthesise(specgram: Tensor, n_fft: int, hop: int, win_length: int, out: Tensor) -> None:
     spectra = specgram.detach().reshape(-1, *specgram.shape[-2:]).mT
     hops = out.numpy().reshape(len(spectra), -1, hop)
-    window, overlap = hann(n_fft, out), (n_fft - 1) // hop
+    window, overlap = hann(n_fft, out, win_length), (n_fft - 1) // hop
 
     def visit(rows: slice, first: int, last: int) -> None:
         begin = max(first - overlap, 0)
