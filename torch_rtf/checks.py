@@ -1,4 +1,4 @@
-"""Argument checks for the tensor interface. They read shapes and dtypes, never values."""
+"""Argument checks for the tensor interface. They never wait for a device to read values."""
 
 import math
 from collections.abc import Iterable
@@ -116,6 +116,17 @@ def batch_shape(*, optional: tuple[str, ...] = ("lengths",), **arguments: Any) -
                 "unsqueeze, as in specgram.unsqueeze(1) for masks with a speaker axis."
             )
     return batch
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether a check may read its values: on the CPU, and outside any trace or ``torch.vmap``."""
+    return (
+        not torch.compiler.is_compiling()
+        and tensor.is_cpu
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch.jit.is_tracing()
+    )
 
 
 def _check_range(name: str, value: float, minimum: float, maximum: float) -> None:

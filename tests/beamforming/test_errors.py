@@ -22,7 +22,7 @@ from torch_rtf import functional as F
         (lambda x, m: F.rtf_gevd(F.psd(x)[..., :3]), ValueError, "channel axis"),
         (lambda x, m: GEVD(4)(F.psd(x)), ValueError, "Choose one from 0 to 3"),
         (lambda x, m: MaskBeamformer(4)(x, m, m), ValueError, "there are 4 channels"),
-        (lambda x, m: MaskBeamformer()(x, m, None), TypeError, "mask_n must be a tensor"),
+        (lambda x, m: MaskBeamformer()(x, None, m), TypeError, "mask_s must be a tensor"),
         (lambda x, m: MaskBeamformer(-1), ValueError, "at least 0"),
         (lambda x, m: MaskBeamformer(loading=-1), ValueError, "loading"),
         (lambda x, m: MaskBeamformer(beamformer="other"), ValueError, "Choose from"),

@@ -11,22 +11,27 @@ from torch.nn.functional import pad
 from torch_rtf import kernels
 from torch_rtf.beamforming.batching import conform
 from torch_rtf.beamforming.mask_beamformer import MaskBeamformer
+from torch_rtf.beamforming.masks import speech_and_noise
 from torch_rtf.checks import batch_shape, check_integer, check_number
-from torch_rtf.numerics import matmul, real_dtype
+from torch_rtf.numerics import channel_power, matmul, real_dtype
 
 # The recursive sums cost the square of this, and every block holds two covariances.
 _BLOCKS_AT_ONCE = 32
+# A frame this near to overflow would make the sums infinite.
+_HEADROOM = 1e-6
 
 
 class CausalMaskBeamformer(nn.Module):
     """Each block of frames goes through the filter of the blocks before it.
 
-    The result is the same for chunks of any size, and the first block passes the reference.
+    Each covariance follows Φ ← αᴮ Φ + Σₜ m x xᴴ over the B frames of a block. The result is the
+    same for chunks of any size, and the first block passes the reference. Where a bin of a frame
+    holds NaN or infinity, the output is NaN there alone, and the covariances leave it out.
 
     Args:
         reference_channel: As for ``MaskBeamformer``, which also takes the other ``options``.
-        forgetting: What the covariances are multiplied by for each frame.
-        block: Frames from one filter to the next.
+        forgetting: α, what the covariances are multiplied by for each frame.
+        block: B, the frames from one filter to the next.
     """
 
     def __init__(
@@ -39,7 +44,7 @@ class CausalMaskBeamformer(nn.Module):
     ) -> None:
         super().__init__()
         self.design = MaskBeamformer(reference_channel, **options)
-        if self.design.beamformer in ("lcmv", "wpd"):
+        if not self.design.method.is_causal:
             raise ValueError(f"The {self.design.beamformer} beamformer has no causal form.")
         self.forgetting = check_number("forgetting", forgetting, 0.5, 1)
         self.block = check_integer("block", block, 1)
@@ -63,7 +68,10 @@ class CausalMaskBeamformer(nn.Module):
         self, inputs: Sequence[Tensor], earlier: Tensor, phase: int
     ) -> tuple[Tensor, Tensor]:
         """A signal and two masks with one batch axis, to ``(item, time, freq)`` and the sums."""
-        signal, *masks = (self._in_blocks(each, phase) for each in inputs)
+        power = channel_power(inputs[0].detach()) * (1 + inputs[1].detach() + inputs[2].detach())
+        is_usable = power.abs() < _HEADROOM * torch.finfo(power.dtype).max
+        signal = self._in_blocks(inputs[0].where(is_usable.unsqueeze(1), 0), phase)
+        masks = [self._in_blocks(each.where(is_usable, 0), phase) for each in inputs[1:]]
         sums, totals = kernels.outer_sums(signal, masks)
         parts = [*map(torch.view_as_real, sums), *totals]
         flat = [each.flatten(2) for each in parts]
@@ -71,18 +79,33 @@ class CausalMaskBeamformer(nn.Module):
         pieces = running.split([each.shape[2] for each in flat], 2)
         sums = [torch.view_as_complex(each.reshape(parts[0].shape)) for each in pieces[:2]]
         beam = kernels.beamform(signal, self.design.weights(sums, list(pieces[2:])))
-        return beam.mT.flatten(1, 2)[:, phase : phase + inputs[0].shape[-1]], later
+        beam = beam.mT.flatten(1, 2)[:, phase : phase + inputs[0].shape[-1]]
+        return beam.where(is_usable.mT, torch.nan), later
 
     def forward(
-        self, specgram: Tensor, mask_s: Tensor, mask_n: Tensor, state: dict[str, Any] | None = None
+        self,
+        specgram: Tensor,
+        mask_s: Tensor,
+        mask_n: Tensor | None = None,
+        state: dict[str, Any] | None = None,
     ) -> tuple[Tensor, dict[str, Any]]:
-        """The ``(..., freq, time)`` beam and the next state, which carries no gradient."""
-        batch = batch_shape(specgram=specgram, mask_s=mask_s, mask_n=mask_n)
+        """Beamform the next frames of a stream.
+
+        Args:
+            specgram: ``(..., channel, freq, time)``, with any number of frames.
+            mask_s: ``(..., freq, time)``, not negative, large where there is speech.
+            mask_n: The same for the noise. The default is 1 - ``mask_s``.
+            state: From the last call, or ``None`` at the start. It is left as it is.
+
+        Returns:
+            The ``(..., freq, time)`` beam, and the next state, which carries no gradient.
+        """
+        batch = batch_shape(specgram=specgram, mask_s=mask_s, mask_n=mask_n, optional=("mask_n",))
         items, (channels, bins, frames) = math.prod(batch), specgram.shape[-3:]
         signal = conform(specgram, batch, specgram.dtype).reshape(items, channels, bins, frames)
         masks = [
-            conform(each, batch, real_dtype(specgram)).reshape(items, bins, frames)
-            for each in (mask_s, mask_n)
+            each.reshape(items, bins, frames)
+            for each in speech_and_noise(batch, real_dtype(specgram), mask_s, mask_n)
         ]
         shape = items, 2, 2 * bins * (2 * channels**2 + 1)
         sums = state["sums"].to(masks[0]) if state else masks[0].new_zeros(shape)

@@ -10,6 +10,8 @@ from torch_rtf.numerics import scale, unit_gain
 
 
 class RTFEstimate(NamedTuple):
+    """A source's relative transfer function in each bin, and how far to trust it."""
+
     rtf: Tensor  #: ``(..., freq, channel)``, 1 at the reference channel
     steering: Tensor  #: the same direction with unit norm, and real at the reference channel
     confidence: Tensor  #: ``(..., freq)``, from 0 to 1
@@ -19,7 +21,15 @@ class RTFEstimator(Protocol):
     """Anything that ``MaskBeamformer`` can steer by."""
 
     def __call__(self, psd_x: Tensor, psd_n: Tensor) -> RTFEstimate:
-        """Both covariances are ``(..., freq, channel, channel)`` weighted means."""
+        """Estimate.
+
+        Args:
+            psd_x: ``(..., freq, channel, channel)``, a weighted mean, of the mixture or the speech.
+            psd_n: The same for the noise.
+
+        Returns:
+            ``rtf`` and ``steering`` of ``(..., freq, channel)``, and ``confidence``.
+        """
         ...
 
 
@@ -35,5 +45,6 @@ def estimate_along(direction: Tensor, reference: int, confidence: Tensor) -> RTF
 
 
 def unit_norm(vectors: Tensor) -> Tensor:
+    """Complex ``(..., channel)`` vectors, each divided by its Euclidean norm."""
     pairs = torch.view_as_real(vectors)
     return torch.view_as_complex(pairs / torch.linalg.vector_norm(pairs, 2, (-2, -1), True))

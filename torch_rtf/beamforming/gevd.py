@@ -38,6 +38,9 @@ def rtf_gevd(
 ) -> Tensor:
     """The relative transfer function of the source that stands out most from the noise.
 
+    h = Φn φ / (Φn φ)_ref, for the solution of Φx φ = μ Φn φ with the largest μ, as in Sofer et al.
+    (2021), eq. 4-6.
+
     Args:
         psd_x: ``(..., freq, channel, channel)``, of the mixture or of the speech.
         psd_n: The same for the noise. Without it, this is a plain eigendecomposition.
@@ -56,9 +59,23 @@ class GEVD(ReferencedLayer):
 
     The confidence is 1 - 1/μ for the top eigenvalue μ: the share of the beamformed mixture's
     power that is not noise. Without ``psd_n``, the minor eigenvalues' mean stands for the noise.
+
+    Args:
+        reference_channel: The microphone that the RTF is relative to.
+        loading: Added to the diagonal of ``psd_n``, relative to its mean.
     """
 
     def forward(self, psd_x: Tensor, psd_n: Tensor | None = None) -> RTFEstimate:
+        """Estimate.
+
+        Args:
+            psd_x: ``(..., freq, channel, channel)``, of the mixture or of the speech.
+            psd_n: The same for the noise. Without it, this is a plain eigendecomposition.
+
+        Returns:
+            ``rtf`` and ``steering`` of ``(..., freq, channel)``, and ``confidence`` of
+            ``(..., freq)``.
+        """
         pair = _solve(psd_x, psd_n, self.reference_channel, self.loading)
         return RTFEstimate(
             pair.rtf, unit_norm(pair.rtf), _confidence(pair, psd_x, psd_n is not None)

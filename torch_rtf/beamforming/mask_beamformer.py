@@ -1,44 +1,48 @@
 """From masks to a beamformed signal in one layer."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Literal
+from dataclasses import asdict, fields
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from torch_rtf import kernels
-from torch_rtf.beamforming import wpd
+from torch_rtf.beamforming import gev, lcmv, mvdr, souden, wiener, wpd
 from torch_rtf.beamforming.batching import conform, signal_and_lengths
 from torch_rtf.beamforming.covariance import weighted_mean
 from torch_rtf.beamforming.estimator import RTFEstimator
-from torch_rtf.beamforming.gev import gev_filters
-from torch_rtf.beamforming.lcmv import lcmv_weights
-from torch_rtf.beamforming.mvdr import mvdr_weights_rtf
-from torch_rtf.beamforming.reference import (
-    SoftReference,
-    best_reference,
-    mixed_reference,
-    pass_references,
-)
-from torch_rtf.beamforming.souden import souden_filters
-from torch_rtf.beamforming.wiener import wiener_filters
+from torch_rtf.beamforming.masks import speech_and_noise
+from torch_rtf.beamforming.method import Method, Observation, Statistics, SteeredMethod
+from torch_rtf.beamforming.reference import SoftReference, best_reference, mixed_reference
 from torch_rtf.checks import batch_shape, check_choice, check_integer, check_number, check_reference
-from torch_rtf.numerics import (
-    DEFAULT_LOADING,
-    channel_power,
-    is_negligible,
-    real_dtype,
-    trace,
-    zero_padding,
-)
+from torch_rtf.numerics import DEFAULT_LOADING, real_dtype
 
-_STEERED = ("mvdr", "lcmv", "wpd")
-BEAMFORMERS = (*_STEERED, "souden", "gev", "wiener")
+#: A new beamformer is a file with a ``Method``, and a row here.
+BEAMFORMERS: dict[str, type[Method]] = {
+    "mvdr": mvdr.MVDRMethod,
+    "lcmv": lcmv.LCMVMethod,
+    "wpd": wpd.WPDMethod,
+    "souden": souden.SoudenMethod,
+    "gev": gev.GEVMethod,
+    "wiener": wiener.WienerMethod,
+}
+
+
+def _method(name: str, options: dict[str, Any]) -> Method:
+    """Another beamformer's options are let by, so that one set of them can serve a sweep."""
+    known = {field.name for kind in BEAMFORMERS.values() for field in fields(kind)}
+    if unknown := sorted(options.keys() - known):
+        raise TypeError(f"No beamformer has the option {unknown[0]!r}. They have {sorted(known)}.")
+    own = {field.name for field in fields(BEAMFORMERS[name])}
+    return BEAMFORMERS[name](**{key: options[key] for key in own & options.keys()})
 
 
 class MaskBeamformer(nn.Module):
     """Covariances from a speech and a noise mask, then an RTF, then MVDR or another beamformer.
+
+    With Φ = Σₜ m x xᴴ / Σₜ m for each mask m, the default takes the RTF h from the top solution
+    of Φs φ = μ Φn φ, and returns wᴴx for w = Φn⁻¹ h / (hᴴ Φn⁻¹ h) (Sofer et al., 2021, eq. 4-6
+    and 19). Each other beamformer's formula is with its function in ``torch_rtf.functional``.
 
     Args:
         reference_channel: The microphone whose speech is estimated. It passes through in bins that
@@ -47,11 +51,11 @@ class MaskBeamformer(nn.Module):
         estimator: Gives the steering vector for ``"mvdr"``, ``"lcmv"`` and ``"wpd"``. The default
             is GEVD.
         beamformer: ``"mvdr"``, ``"souden"``, ``"gev"``, ``"wiener"``, ``"lcmv"`` or ``"wpd"``.
-            LCMV nulls the other speakers along the masks' speaker axis.
+            LCMV nulls the other speakers along the masks' last batch axis, where they share one
+            recording. Different recordings never null each other: they get MVDR and a warning.
         loading: Added to the noise covariance's diagonal, relative to its mean.
-        noise_weight: μ of the Wiener filter.
-        taps: Past frames of WPD.
-        delay: How far back the latest of them lies.
+        **options: The beamformer's own. ``"wiener"`` has ``noise_weight=1.0``, its μ. ``"wpd"``
+            has ``taps=5`` past frames, the latest of them ``delay=3`` frames back.
     """
 
     def __init__(
@@ -61,9 +65,7 @@ class MaskBeamformer(nn.Module):
         estimator: RTFEstimator | None = None,
         beamformer: str = "mvdr",
         loading: float = DEFAULT_LOADING,
-        noise_weight: float = 1.0,
-        taps: int = 5,
-        delay: int = 3,
+        **options: Any,
     ) -> None:
         super().__init__()
         if not isinstance(reference_channel, SoftReference) and reference_channel != "snr":
@@ -71,20 +73,23 @@ class MaskBeamformer(nn.Module):
                 'reference_channel, unless "snr",', reference_channel, 0
             )
         self.reference_channel = reference_channel
-        self.beamformer = check_choice("beamformer", beamformer, BEAMFORMERS)
-        if estimator is not None and beamformer not in _STEERED:
+        self._name = check_choice("beamformer", beamformer, BEAMFORMERS)
+        self.method = _method(beamformer, options)
+        if estimator is not None and not isinstance(self.method, SteeredMethod):
             raise ValueError(f"The {beamformer} beamformer uses no RTF. Leave the estimator out.")
         self.estimator = estimator
         self.loading = check_number("loading", loading, 0)
-        self.noise_weight = check_number("noise_weight", noise_weight, 0)
-        self.taps = check_integer("taps", taps, 1, 100)
-        self.delay = check_integer("delay", delay, 1, 100)
+
+    @property
+    def beamformer(self) -> str:
+        """The beamformer's name. To change it, make another layer."""
+        return self._name
 
     def forward(
         self,
         specgram: Tensor,
         mask_s: Tensor,
-        mask_n: Tensor,
+        mask_n: Tensor | None = None,
         *,
         lengths: Tensor | None = None,
         reference_vector: Tensor | None = None,
@@ -93,8 +98,9 @@ class MaskBeamformer(nn.Module):
 
         Args:
             specgram: ``(..., channel, freq, time)``
-            mask_s: ``(..., freq, time)``, not negative, large where there is speech.
-            mask_n: The same for the noise.
+            mask_s: ``(..., freq, time)``, large where there is speech. On the CPU, negative
+                values are refused.
+            mask_n: The same for the noise. The default is 1 - ``mask_s``.
             lengths: ``(...)``, the valid frames. The output is zero after them.
             reference_vector: ``(..., channel)``, a mix of microphones to use as the reference.
 
@@ -107,74 +113,47 @@ class MaskBeamformer(nn.Module):
             mask_n=mask_n,
             lengths=lengths,
             reference_vector=reference_vector,
-            optional=("lengths", "reference_vector"),
+            optional=("mask_n", "lengths", "reference_vector"),
         )
+        masks = speech_and_noise(batch, real_dtype(specgram), mask_s, mask_n, lengths)
         signal, lengths = signal_and_lengths(batch, specgram, lengths)
-        real = real_dtype(signal)
-        masks = [conform(mask_s, batch, real), conform(mask_n, batch, real)]
         sums, totals = kernels.outer_sums(signal, masks, lengths)
-        steer: Callable[[Tensor, Tensor], Tensor] | None = None
-        if self.beamformer == "lcmv" and len(batch) > signal.ndim - 3:
-            steer = self._null_the_others
-        if self.beamformer == "wpd":
-            present = zero_padding(signal, lengths)
-            signal, power = wpd.with_past(present, self.taps, self.delay), channel_power(present)
-            speakers = [1] * (len(batch) + 2 - power.ndim)
-            power = power.reshape(*power.shape[:-2], *speakers, *power.shape[-2:]) * zero_padding(
-                masks[0], lengths
-            )
-            steer = partial(self._over_the_past, signal, power, lengths)
-        weights = self.weights(sums, totals, reference_vector, steer)
-        return kernels.beamform(signal, conform(weights, batch, signal.dtype), lengths)
-
-    def _over_the_past(
-        self, stacked: Tensor, power: Tensor, lengths: Tensor | None, steering: Tensor, _: Tensor
-    ) -> Tensor:
-        return wpd.wpd_weights(stacked, steering, power, lengths, self.loading)
-
-    def _null_the_others(self, steering: Tensor, psd_n: Tensor) -> Tensor:
-        return lcmv_weights(steering, psd_n, loading=self.loading)
-
-    def _filters(
-        self, psd_s: Tensor, psd_n: Tensor, steer: Callable[[Tensor, Tensor], Tensor] | None
-    ) -> Tensor:
-        if self.beamformer == "souden":
-            return souden_filters(psd_s, psd_n, self.loading)
-        if self.beamformer == "gev":
-            return gev_filters(psd_s, psd_n, self.loading)
-        if self.beamformer == "wiener":
-            return wiener_filters(psd_s, psd_n, self.noise_weight, self.loading)
-        is_empty = is_negligible(trace(psd_s)) | is_negligible(trace(psd_n))
-        if self.estimator is None:
-            steering = kernels.principal_eigenpair(psd_s, psd_n, self.loading).steering
-        else:
-            steering = self.estimator(psd_s, psd_n).steering.to(psd_s.dtype)
-        steering = steering.masked_fill(is_empty.unsqueeze(-1), 0)
-        beam = (
-            steer(steering, psd_n)
-            if steer
-            else mvdr_weights_rtf(steering, psd_n, loading=self.loading)
-        )
-        return pass_references(beam.unsqueeze(-1) * steering.conj().unsqueeze(-2), is_empty)
+        frames = self.method.frames(signal, lengths)
+        observation = Observation(specgram, frames, masks[0], lengths)
+        weights = self.weights(sums, totals, reference_vector, observation)
+        return kernels.beamform(frames, conform(weights, batch, frames.dtype), lengths)
 
     def weights(
         self,
         sums: list[Tensor],
         totals: list[Tensor],
         shares: Tensor | None = None,
-        steer: Callable[[Tensor, Tensor], Tensor] | None = None,
+        observation: Observation | None = None,
     ) -> Tensor:
-        """From Σ w x xᴴ and Σ w of the speech and the noise."""
+        """Design the beamformer from running sums.
+
+        Args:
+            sums: Σₜ m x xᴴ of the speech and of the noise, each ``(..., freq, channel, channel)``.
+            totals: Σₜ m of both, each ``(..., freq)``.
+            shares: ``(..., channel)``, a mix of microphones to use as the reference.
+            observation: The frames, which beamformers that have no causal form need.
+
+        Returns:
+            ``(..., freq, channel)``, or a weight for each past frame's channels too.
+        """
         reference, channels = self.reference_channel, sums[0].shape[-1]
+        if observation is None and not self.method.is_causal:
+            raise ValueError(f"The {self._name} beamformer needs the frames. Call the layer.")
         if shares is None and isinstance(reference, int):
             check_reference(reference, channels)
-            if self.estimator is None and self.beamformer == "mvdr":
-                # These weights do not depend on either covariance's scale, so the sums will do.
-                return kernels.principal_eigenpair(
-                    sums[0], sums[1], self.loading, reference, totals
-                ).weights
+            if self.estimator is None:
+                fused = self.method.fused_weights(sums, totals, self.loading, reference)
+                if fused is not None:
+                    return fused
         psd_s, psd_n = weighted_mean(sums[0], totals[0]), weighted_mean(sums[1], totals[1])
-        filters = self._filters(psd_s, psd_n, steer)
+        filters = self.method.filters(
+            Statistics(psd_s, psd_n, self.loading, self.estimator, observation)
+        )
         if shares is None:
             if isinstance(reference, int):
                 return filters[..., reference]
@@ -193,4 +172,5 @@ class MaskBeamformer(nn.Module):
         plain = (
             "" if isinstance(self.reference_channel, nn.Module) else f"{self.reference_channel!r}, "
         )
-        return f"{plain}beamformer={self.beamformer!r}, loading={self.loading}"
+        options = "".join(f", {key}={value}" for key, value in asdict(self.method).items())
+        return f"{plain}beamformer={self._name!r}, loading={self.loading}{options}"

@@ -24,13 +24,21 @@ class ReferencedLayer(nn.Module):
 
 
 class SoftReference(nn.Module):
-    """A learnable mix of the microphones as the reference. It starts as their mean."""
+    """A learnable mix of the microphones as the reference. It starts as their mean.
+
+    Give it to ``MaskBeamformer`` as ``reference_channel``. The weights are then Σ uₘ wₘ, where wₘ
+    estimates the speech at microphone m, and u is the softmax of the parameter ``logits``.
+
+    Args:
+        channels: The number of microphones.
+    """
 
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.logits = nn.Parameter(torch.zeros(check_integer("channels", channels, 1)))
 
     def forward(self) -> Tensor:
+        """u, ``(channel,)``: positive shares that add up to 1."""
         return self.logits.softmax(-1)
 
 
@@ -41,6 +49,7 @@ def pass_reference(weights: Tensor, is_empty: Tensor, reference: int) -> Tensor:
 
 
 def pass_references(filters: Tensor, is_empty: Tensor) -> Tensor:
+    """Replace ``(..., weight, channel)`` filters by each column's reference where ``is_empty``."""
     rows, columns = filters.shape[-2:]
     identity = torch.eye(rows, columns, dtype=filters.dtype, device=filters.device)
     return torch.where(is_empty[..., None, None], identity, filters)

@@ -1,10 +1,13 @@
 """MVDR without an RTF (Souden, Benesty and Affes, 2010)."""
 
+from dataclasses import dataclass
+
 from torch import Tensor
 
 from torch_rtf import kernels
 from torch_rtf.beamforming.batching import match_batch
 from torch_rtf.beamforming.filtering import apply_beamforming
+from torch_rtf.beamforming.method import Method, Statistics
 from torch_rtf.beamforming.reference import ReferencedLayer, pass_references
 from torch_rtf.checks import batch_shape, check_reference
 from torch_rtf.numerics import (
@@ -18,6 +21,7 @@ from torch_rtf.numerics import (
 
 
 def souden_filters(psd_s: Tensor, psd_n: Tensor, loading: float) -> Tensor:
+    """:func:`mvdr_weights_souden` with a column for each reference: ``(..., channel, channel)``."""
     noise = load_diagonal(psd_n, loading)
     ratio = kernels.hermitian_solve(noise.matrices, scale(psd_s, unit_gain(trace(psd_s))[0]))
     total = trace(ratio)
@@ -47,11 +51,36 @@ def mvdr_weights_souden(
 
 
 class SoudenMVDR(ReferencedLayer):
-    """:func:`mvdr_weights_souden`, applied to ``specgram``. Returns ``(..., freq, time)``."""
+    """:func:`mvdr_weights_souden`, applied to a specgram: wᴴx for w = Φn⁻¹ Φs e_ref / tr(Φn⁻¹ Φs).
+
+    Args:
+        reference_channel: The microphone whose speech is estimated.
+        loading: Added to the diagonal of ``psd_n``, relative to its mean.
+    """
 
     def forward(
         self, specgram: Tensor, psd_s: Tensor, psd_n: Tensor, *, lengths: Tensor | None = None
     ) -> Tensor:
+        """Beamform.
+
+        Args:
+            specgram: ``(..., channel, freq, time)``
+            psd_s: ``(..., freq, channel, channel)``, of the speech.
+            psd_n: The same for the noise.
+            lengths: ``(...)``, the valid frames. The output is zero after them.
+
+        Returns:
+            ``(..., freq, time)``
+        """
         batch_shape(specgram=specgram, psd_s=psd_s, psd_n=psd_n)
         weights = mvdr_weights_souden(psd_s, psd_n, self.reference_channel, loading=self.loading)
         return apply_beamforming(weights, specgram, lengths=lengths)
+
+
+@dataclass(frozen=True)
+class SoudenMethod(Method):
+    """``beamformer="souden"``"""
+
+    def filters(self, statistics: Statistics) -> Tensor:
+        """:func:`souden_filters`, ``(..., freq, channel, channel)``."""
+        return souden_filters(statistics.psd_s, statistics.psd_n, statistics.loading)

@@ -93,13 +93,20 @@ def wpe(
 ) -> Tensor:
     """Subtracts from ``(..., channel, freq, time)`` what earlier frames predict of it.
 
+    y = x - Gᴴ x̃, where x̃ stacks the earlier frames, G = (Σₜ x̃ x̃ᴴ / λ)⁻¹ Σₜ x̃ xᴴ / λ, and λ is
+    the power of the last round's y.
+
     Args:
+        specgram: ``(..., channel, freq, time)``
         taps: Earlier frames in each prediction.
         delay: How far back the latest of them lies. Earlier reflections are kept.
         iterations: Rounds of estimating the speech's power and then the filter.
         loading: Added to the predictors' covariance, relative to its mean diagonal. At least
             500 rounding errors are added: 6e-5 in complex64.
         lengths: ``(...)``, the valid frames. The output is zero after them.
+
+    Returns:
+        ``(..., channel, freq, time)``
     """
     batch = batch_shape(specgram=specgram, lengths=lengths)
     if lengths is not None:
@@ -111,7 +118,13 @@ def wpe(
 
 
 class WPE(nn.Module):
-    """:func:`wpe` as a layer."""
+    """:func:`wpe` as a layer: removes the late reverberation, which earlier frames predict.
+
+    Args:
+        taps: Earlier frames in each prediction.
+        delay: How far back the latest of them lies. Earlier reflections are kept.
+        iterations: Rounds of estimating the speech's power and then the filter.
+    """
 
     def __init__(self, taps: int = 10, delay: int = 3, *, iterations: int = 3) -> None:
         super().__init__()
@@ -120,6 +133,15 @@ class WPE(nn.Module):
         self.iterations = check_integer("iterations", iterations, 1)
 
     def forward(self, specgram: Tensor, *, lengths: Tensor | None = None) -> Tensor:
+        """Dereverberate.
+
+        Args:
+            specgram: ``(..., channel, freq, time)``
+            lengths: ``(...)``, the valid frames. The output is zero after them.
+
+        Returns:
+            ``(..., channel, freq, time)``
+        """
         return wpe(
             specgram, taps=self.taps, delay=self.delay, iterations=self.iterations, lengths=lengths
         )
