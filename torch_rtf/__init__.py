@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from torch_rtf.mixture.em import WatsonMixtureEM as WatsonMixtureEM
     from torch_rtf.mixture.spatial_em import SpatialMixture as SpatialMixture
     from torch_rtf.mixture.spatial_em import SpatialMixtureEM as SpatialMixtureEM
+    from torch_rtf.separation.iva import IVA as IVA
 
 _HOMES = {
     "STFT": "acoustics.stft",
@@ -62,6 +63,7 @@ _HOMES = {
     "WatsonMixtureEM": "mixture.em",
     "SpatialMixture": "mixture.spatial_em",
     "SpatialMixtureEM": "mixture.spatial_em",
+    "IVA": "separation.iva",
 }
 # A star import leaves out the others: they load more, and io would hide the standard library's.
 _SUBMODULES = ("functional", "metrics", "io", "plots", "evaluation", "export")

@@ -64,6 +64,16 @@ def trace(psd: Tensor) -> Tensor:
     return psd.diagonal(0, -2, -1).real.sum(-1)
 
 
+def outer(left: Tensor, right: Tensor) -> Tensor:
+    """left rightᴴ, for vectors along the last axis."""
+    return left.unsqueeze(-1) * right.conj().unsqueeze(-2)
+
+
+def times(matrices: Tensor, vectors: Tensor) -> Tensor:
+    """A v. For many small matrices this is faster than ``matmul``."""
+    return (matrices * vectors.unsqueeze(-2)).sum(-1)
+
+
 def load_diagonal(psd: Tensor, loading: float) -> Loaded:
     """Scale to a mean diagonal of 1, then add ``loading`` to the diagonal."""
     power = trace(psd) / psd.shape[-1]

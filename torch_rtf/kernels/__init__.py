@@ -1,6 +1,6 @@
 """The few hot primitives that everything else is written in."""
 
-from torch_rtf.kernels import cacg
+from torch_rtf.kernels import cacg, ops
 from torch_rtf.kernels.linalg import (
     Eigenpair,
     hermitian_inverse,
@@ -9,6 +9,7 @@ from torch_rtf.kernels.linalg import (
     log_determinant,
     principal_eigenpair,
 )
+from torch_rtf.kernels.pooled import frame_powers, frame_sums
 from torch_rtf.kernels.products import (
     beamform,
     blended_filter,
@@ -16,6 +17,7 @@ from torch_rtf.kernels.products import (
     outer_sums,
     quadratic_forms,
 )
+from torch_rtf.kernels.projection import iterative_projection
 from torch_rtf.kernels.transforms import analyse, synthesise
 
 __all__ = [
@@ -25,10 +27,14 @@ __all__ = [
     "blended_filter",
     "cacg",
     "correlate",
+    "frame_powers",
+    "frame_sums",
     "hermitian_inverse",
     "hermitian_solve",
     "identity_like",
+    "iterative_projection",
     "log_determinant",
+    "ops",
     "outer_sums",
     "principal_eigenpair",
     "quadratic_forms",

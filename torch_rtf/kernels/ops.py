@@ -29,12 +29,17 @@ def _new(like: Tensor, shape: Shape, dtype: torch.dtype | None = None) -> Tensor
 def new_frames(
     like: Tensor, shape: Shape, freq_innermost: bool, dtype: torch.dtype | None = None
 ) -> Tensor:
-    if not freq_innermost:
-        return _new(like, shape, dtype)
-    strides, step = [1, shape[-2]], shape[-2] * shape[-1]
-    for size in reversed(shape[:-2]):
+    return new_by_bin(like, shape, 1, dtype) if freq_innermost else _new(like, shape, dtype)
+
+
+def new_by_bin(like: Tensor, shape: Shape, axes: int, dtype: torch.dtype | None = None) -> Tensor:
+    """With ``freq`` innermost in memory, though ``axes`` axes follow it."""
+    order = (*shape[: -axes - 1], *shape[-axes:], shape[-axes - 1])
+    strides, step = list[int](), 1
+    for size in reversed(order):
         strides.insert(0, step)
         step *= size
+    strides.insert(-axes, strides.pop())
     return torch.empty_strided(shape, strides, dtype=dtype or like.dtype, device=like.device)
 
 

@@ -60,6 +60,9 @@ def load_row(block: Any, into: int, array: Any, row: int, place: Place) -> None:
         for frame in range(FRAMES):
             prefetch(array, (item, row, begin + FRAMES + frame, freq), True)
             block[into, frame] = read(array, (item, row, begin + frame, freq), True)
+    elif frames == FRAMES and array.strides[3] == 0:
+        for frame in range(FRAMES):
+            block[into, frame] = zero(block) + array[item, row, begin + frame, 0]
     elif frames == FRAMES and array.strides[2] == array.itemsize:
         prefetch(array, (item, row, begin + 3 * FRAMES, freq))
         runs = read_runs(array, (item, row, begin, freq))

@@ -2,7 +2,7 @@
 
 Loops written on these values read like scalar code for one bin and always compile to vector
 instructions, with accumulators in registers. LLVM maps the vectors onto whatever the CPU has.
-No operation mixes lanes, so a bin's result never depends on its neighbours.
+No operation but ``total`` mixes lanes, so a bin's result never depends on its neighbours.
 """
 
 import operator
@@ -71,12 +71,15 @@ def _lowering(emit: Callable[..., list[Any]]) -> Callable[..., Any]:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         part = [kind for kind in signature.args if isinstance(kind, Lanes)][-1].part
-        operands = [
-            split(builder, value)
-            if isinstance(kind, Lanes)
-            else [splat(builder, context.cast(builder, value, kind, part))]
-            for kind, value in zip(signature.args, values, strict=True)
-        ]
+
+        def vectors(kind: Any, value: Any) -> list[Any]:
+            if isinstance(kind, Lanes):
+                return split(builder, value)
+            if isinstance(kind, types.Complex):
+                return [splat(builder, each) for each in cgutils.unpack_tuple(builder, value, 2)]
+            return [splat(builder, context.cast(builder, value, kind, part))]
+
+        operands = list(map(vectors, signature.args, values))
         return cgutils.pack_array(builder, emit(builder, *operands))
 
     return lower
@@ -155,9 +158,11 @@ _binary(_widest, _multiply, operator.mul, operator.imul)
 _binary(_widest, _divide_by_real, operator.truediv)
 _binary(_boolean, _compare(">"), operator.gt)
 _binary(_boolean, _compare("<"), operator.lt)
+_binary(_boolean, _compare("=="), operator.eq)
 
 conj = _unary(_widest, _conjugate)
 real = _unary(_real, lambda builder, parts: parts[:1])
+imag = _unary(_real, lambda builder, parts: parts[1:])
 sqrt = _unary(_real, lambda builder, parts: [_llvm_function(builder, "sqrt", *parts)])
 squared_magnitude = _unary(_real, lambda builder, parts: _real_dot(builder, parts, parts))
 #: |re| + |im|: a size that cannot overflow by squaring.
@@ -168,6 +173,28 @@ taxicab = _unary(_real, _taxicab)
 def real_dot(context: Any, left: Any, right: Any) -> Any:
     """Re(conj(left) · right)."""
     return Lanes(left.part)(left, right), _lowering(_real_dot)
+
+
+@intrinsic
+def join(context: Any, left: Any, right: Any) -> Any:
+    """left + j right."""
+    scalar = types.complex64 if left.part == types.float32 else types.complex128
+    return Lanes(scalar)(left, right), _lowering(lambda builder, a, b: a + b)
+
+
+@intrinsic
+def total(context: Any, lanes: Any) -> Any:
+    """The sum of real lanes, as a plain number."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (vector,) = split(builder, values[0])
+        while (half := vector.type.count // 2) > 0:
+            mask = ir.VectorType(cgutils.int32_t, half)
+            halves = (mask(list(range(start, start + half))) for start in (0, half))
+            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, h) for h in halves))
+        return builder.extract_element(vector, cgutils.int32_t(0))
+
+    return lanes.part(lanes), lower
 
 
 @intrinsic

@@ -1,0 +1,126 @@
+"""What the loops that sum over frequency share.
+
+Their unit of work is a strip of ``GROUPS`` groups of bins. Strips do not depend on the number of
+threads, and each writes partial sums of its own, so neither does any result.
+
+A Hermitian matrix is packed as ``size²`` real lanes: row by row, the real and imaginary parts left
+of the diagonal, then the diagonal entry. Products with it are then plain dot products.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from torch_rtf.kernels.cpu.blocks import FRAMES
+from torch_rtf.kernels.cpu.lanes import WIDTH, conj, imag, join, real, squared_magnitude, total
+from torch_rtf.kernels.cpu.launch import helper, inlined
+from torch_rtf.kernels.cpu.memory import read, write, zero
+
+GROUPS = 4
+
+
+def own_lanes(bins: int, dtype: Any) -> np.ndarray:
+    """``(group, WIDTH)``: 1, or 0 in the lanes that repeat a bin."""
+    first = np.arange(0, bins, WIDTH)[:, None]
+    lanes = np.clip(first, 0, max(0, bins - WIDTH)) + np.arange(WIDTH)
+    return ((lanes >= first) & (lanes < bins)).astype(dtype)
+
+
+@inlined
+def strip_of(signal: Any, unit: int) -> tuple[int, int, int]:
+    """The item, the first group and the number of groups."""
+    groups = -(-signal.shape[3] // WIDTH)
+    item, strip = divmod(unit, -(-groups // GROUPS))
+    return item, strip * GROUPS, min(GROUPS, groups - strip * GROUPS)
+
+
+@inlined
+def _row(block: Any, row: int) -> tuple[Any, ...]:
+    """A block's row in registers."""
+    b = block[row]
+    return b[0], b[1], b[2], b[3], b[4], b[5], b[6], b[7]
+
+
+@inlined
+def pack_products(x: Any, products: Any) -> None:
+    """x xᴴ in each frame of a block."""
+    for frame in range(FRAMES):
+        products[0, frame] = squared_magnitude(x[0, frame])
+    for row in range(1, x.shape[0]):
+        for column in range(row):
+            entry = row * row + 2 * column
+            for frame in range(FRAMES):
+                product = x[row, frame] * conj(x[column, frame])
+                products[entry, frame], products[entry + 1, frame] = real(product), imag(product)
+        for frame in range(FRAMES):
+            products[row * row + 2 * row, frame] = squared_magnitude(x[row, frame])
+
+
+@helper
+def pack_forms(packed: Any, matrices: Any, item: int, freq: int) -> None:
+    """Each source's A, such that its dot product with x xᴴ is Re(xᴴ A x)."""
+    for source in range(matrices.shape[1]):
+        for row in range(matrices.shape[2]):
+            for column in range(row):
+                value = read(matrices, (item, source, row, column, freq))
+                value += conj(read(matrices, (item, source, column, row, freq)))
+                packed[source, row * row + 2 * column] = real(value)
+                packed[source, row * row + 2 * column + 1] = imag(value)
+            diagonal = read(matrices, (item, source, row, row, freq))
+            packed[source, row * row + 2 * row] = real(diagonal)
+
+
+@inlined
+def apply_forms(packed: Any, products: Any, forms: Any) -> None:
+    for source in range(packed.shape[0]):
+        a = b = c = d = e = f = g = h = zero(products)
+        for entry in range(products.shape[0]):
+            m, p = packed[source, entry], _row(products, entry)
+            a, b, c, d = a + m * p[0], b + m * p[1], c + m * p[2], d + m * p[3]
+            e, f, g, h = e + m * p[4], f + m * p[5], g + m * p[6], h + m * p[7]
+        results = a, b, c, d, e, f, g, h
+        for frame in range(FRAMES):
+            forms[source, frame] = results[frame]
+
+
+@inlined
+def add_products(packed: Any, products: Any, weights: Any) -> None:
+    """Σ w x xᴴ over a block, for each source."""
+    for source in range(packed.shape[0]):
+        w = _row(weights, source)
+        for entry in range(products.shape[0]):
+            p = _row(products, entry)
+            early = w[0] * p[0] + w[1] * p[1] + w[2] * p[2] + w[3] * p[3]
+            packed[source, entry] += early + w[4] * p[4] + w[5] * p[5] + w[6] * p[6] + w[7] * p[7]
+
+
+@helper
+def flush_matrices(packed: Any, matrices: Any, item: int, freq: int) -> None:
+    """Write each source's matrix out, and clear it."""
+    for source in range(matrices.shape[1]):
+        for row in range(matrices.shape[2]):
+            for column in range(row + 1):
+                entry = row * row + 2 * column
+                imaginary = packed[source, entry + 1] if column < row else zero(packed)
+                value = join(packed[source, entry], imaginary)
+                write(matrices, (item, source, column, row, freq), conj(value))
+                write(matrices, (item, source, row, column, freq), value)
+        for entry in range(packed.shape[1]):
+            packed[source, entry] = zero(packed)
+
+
+@inlined
+def spread_frames(block: Any, array: Any, item: int, begin: int, frames: int) -> None:
+    """From ``(item, source, time)`` to every lane. The last frame fills the rest of the block."""
+    for source in range(block.shape[0]):
+        for frame in range(FRAMES):
+            block[source, frame] = zero(block) + array[item, source, begin + min(frame, frames - 1)]
+
+
+@inlined
+def flush_frames(block: Any, partial: Any, unit: int, begin: int, frames: int) -> None:
+    """Sum the lanes into ``(unit, source, time)``, and clear them."""
+    for source in range(block.shape[0]):
+        for frame in range(frames):
+            partial[unit, source, begin + frame] = total(block[source, frame])
+            block[source, frame] = zero(block)

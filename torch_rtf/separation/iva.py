@@ -1,0 +1,145 @@
+"""Independent vector analysis (IVA) by iterative projection."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.linalg import vecdot
+
+from torch_rtf import kernels
+from torch_rtf.beamforming.batching import conform
+from torch_rtf.checks import batch_shape, check_integer, check_reference
+from torch_rtf.numerics import load_diagonal, real_dtype, scale, times, unit_gain, zero_padding
+
+# In rounding errors. The sources' covariances get more than the mixture's, or else the direction
+# that a duplicated microphone leaves empty would grow from step to step and swallow a source.
+_MIXTURE_LOADING, _SOURCE_LOADING = 4, 64
+# A microphone is dead or a copy if those before it leave less than this of the mean power unknown.
+_LEAST_NOVELTY = 1e-4
+
+
+def _microphones(psd: Tensor) -> Tensor:
+    """``(..., channel, channel)``: a row that picks each microphone, with redundant ones last."""
+    pooled = psd.detach().mean(-3)
+    is_redundant = kernels.ops.cholesky_diagonal(pooled).square() < _LEAST_NOVELTY
+    order = is_redundant.int().argsort(dim=-1, stable=True)
+    return (order.unsqueeze(-1) == torch.arange(psd.shape[-1], device=psd.device)).to(psd.dtype)
+
+
+def _gaussian_covariances(specgram: Tensor, weights: Tensor) -> Tensor:
+    """Each frame counts by the inverse of the source's power in it, over all bins."""
+    power = kernels.frame_powers(specgram, weights)
+    gain, _ = unit_gain(power.amax(-1, keepdim=True))
+    return kernels.frame_sums(specgram, (power * gain + torch.finfo(power.dtype).eps).reciprocal())
+
+
+def _projected_back(weights: Tensor, psd: Tensor, reference: Tensor) -> Tensor:
+    """Scaled so that each output is its least-squares fit to the microphone ``reference`` picks."""
+    images = times(psd.unsqueeze(-4), weights)
+    fit = vecdot(images, reference[..., None, None, :]) / vecdot(weights, images).real
+    return weights * fit.unsqueeze(-1)
+
+
+class IVA(nn.Module):
+    """Separates simultaneous sources blindly, with one linear filter for each source and bin.
+
+    This is auxiliary-function IVA with iterative projection (AuxIVA), and its overdetermined form
+    where there are fewer sources than microphones. It starts from the first microphones that are
+    neither dead nor copies, and nothing is random. It wants frames about as long as the room's
+    early reflections, such as 128 ms, and gains much from :class:`WPE` before it.
+
+    Args:
+        sources: At most the number of microphones, which is the default.
+        iterations: Updates of every filter.
+        model: The source model, in place of the time-varying Gaussian. In each iteration it maps
+            the current sources, complex ``(..., source, freq, time)`` with a mean power of 1 each,
+            to weights that are not negative: the inverse of their variance. The weights have that
+            shape, or ``(..., source, 1, time)``. A module's parameters are trained through it.
+        reference_channel: The microphone whose sound the outputs have. By default it is each
+            item's first live one.
+    """
+
+    def __init__(
+        self,
+        sources: int | None = None,
+        *,
+        iterations: int = 30,
+        model: Callable[[Tensor], Tensor] | None = None,
+        reference_channel: int | None = None,
+    ) -> None:
+        super().__init__()
+        if model is not None and not callable(model):
+            raise TypeError(f"model must be a module or a function, not {model!r}.")
+        if reference_channel is not None:
+            reference_channel = check_integer("reference_channel", reference_channel, 0)
+        self.sources = None if sources is None else check_integer("sources", sources, 1)
+        self.iterations = check_integer("iterations", iterations, 1)
+        self.model, self.reference_channel = model, reference_channel
+
+    def forward(self, specgram: Tensor, *, lengths: Tensor | None = None) -> Tensor:
+        """Separate each item.
+
+        Args:
+            specgram: ``(..., channel, freq, time)``
+            lengths: ``(...)``, the valid frames. The output is zero after them.
+
+        Returns:
+            ``(..., source, freq, time)``: the sources as the reference microphone hears them, in
+            no particular order. Those beyond the number of distinct live microphones are silent.
+        """
+        batch = batch_shape(specgram=specgram, lengths=lengths)
+        channels, bins, frames = specgram.shape[-3:]
+        sources = self._sources_for(channels)
+        if lengths is not None:
+            lengths = conform(lengths.to(specgram.device), batch, torch.int64)
+        specgram = zero_padding(conform(specgram, batch, specgram.dtype), lengths)
+
+        epsilon = torch.finfo(specgram.dtype).eps
+        ones = specgram.new_ones(*batch, 1, frames, dtype=real_dtype(specgram))
+        sums = kernels.frame_sums(specgram, ones).squeeze(-4)
+        psd = load_diagonal(sums, _MIXTURE_LOADING * epsilon).matrices
+        microphones = _microphones(psd)
+        reference = microphones[..., 0, :]
+        if self.reference_channel is not None:
+            index = check_reference(self.reference_channel, channels)
+            reference = kernels.identity_like(microphones)[..., index]
+
+        weights = microphones[..., :sources, None, :].expand(*batch, sources, bins, channels)
+        for _ in range(self.iterations):
+            weighted = self._covariances(specgram, weights, lengths)
+            weights = kernels.iterative_projection(
+                weighted, psd, weights, _SOURCE_LOADING * epsilon
+            )
+        return kernels.beamform(specgram, _projected_back(weights, psd, reference))
+
+    def _sources_for(self, channels: int) -> int:
+        if self.sources is not None and self.sources > channels:
+            raise ValueError(
+                f"IVA cannot separate {self.sources} sources with {channels} channels. "
+                "SpatialMixtureEM takes more sources than microphones."
+            )
+        return self.sources or channels
+
+    def _covariances(self, specgram: Tensor, weights: Tensor, lengths: Tensor | None) -> Tensor:
+        """Each source's covariance of the mixture, weighted by the source model."""
+        if self.model is None:
+            return _gaussian_covariances(specgram, weights)
+        bins, frames = specgram.shape[-2:]
+        count = bins * (frames if lengths is None else lengths.clamp(min=1).unsqueeze(-1))
+        power = kernels.frame_powers(specgram, weights).sum(-1) / count
+        gain, is_silent = unit_gain(power)
+        gains = (power * gain + is_silent).rsqrt() * gain.sqrt()
+        sources = kernels.beamform(specgram, scale(weights, gains))
+        masks = self.model(sources)
+        shapes = sources.shape, (*sources.shape[:-2], 1, frames)
+        if masks.is_complex() or masks.shape not in shapes:
+            raise ValueError(
+                f"The source model returned {masks.dtype} {tuple(masks.shape)}. It must return "
+                f"real weights, {tuple(shapes[0])} or {shapes[1]}."
+            )
+        # Padding and a silent source say nothing, and a model may well divide by their power.
+        masks = masks.to(power.dtype).where(sources != 0, 1)
+        return kernels.outer_sums(specgram, [masks])[0][0]
+
+    def extra_repr(self) -> str:
+        return f"{self.sources}, iterations={self.iterations}"
