@@ -10,4 +10,6 @@ elevations: 20.0         # with --array: degrees above the array, or a list
 distance: null           # with --array: metres, for spherical waves
 sample_rate: null        # of raw PCM on standard input
 channels_in: null        # of raw PCM on standard input
+sample_format: s16le     # of raw PCM: or s24le, s24_32le, s32le, f32le, or ALSA's name for one
 plot: true               # also write a timeline picture
+overwrite: false         # also replace files that are not an earlier run's results

@@ -25,3 +25,11 @@ def test_a_spoiled_file_is_refused(tmp_path, spoil, message):
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(ValueError, match=message):
         storage.load(path, "manifold")
+
+
+def test_loaded_tensors_outlive_a_change_to_their_file(tmp_path):
+    storage.save(path := tmp_path / "model.safetensors", "manifold", {"a": torch.ones(100_000)})
+    tensors, _ = storage.load(path, "manifold")
+    with path.open("r+b") as file:  # in place, as cp does
+        file.write(bytes(path.stat().st_size))
+    assert torch.equal(tensors["a"], torch.ones(100_000))

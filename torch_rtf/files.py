@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, count
 from os import PathLike
 from pathlib import Path
 
@@ -30,6 +31,20 @@ def check_target(target: Path, inputs: Iterable[Path] = ()) -> None:
         raise ValueError(f"{target} is not a regular file. Name another output.")
     if any(each.exists() and target.samefile(each) for each in inputs):
         raise ValueError(f"The output {target} is also an input. Name another output.")
+
+
+def check_folder(folder: Path) -> Path:
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file. Name a folder for the outputs.")
+    return folder
+
+
+def free_stem(folder: Path, stem: str) -> str:
+    """The first of ``stem``, ``stem-2``, ... with which no name in the folder starts."""
+    names = [each.name for each in folder.iterdir()] if check_folder(folder).is_dir() else []
+    taken = {name.partition(".")[0].casefold() for name in names}
+    stems = chain([stem], (f"{stem}-{number}" for number in count(2)))
+    return next(each for each in stems if each.casefold() not in taken)
 
 
 @contextmanager

@@ -50,7 +50,8 @@ def load(path: AnyPath, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
             metadata, names = dict(file.metadata() or {}), file.keys()
-            tensors = {name: file.get_tensor(name) for name in names}
+            # Copied out of the mapped file, which may be overwritten while they are in use.
+            tensors = {name: file.get_tensor(name).clone() for name in names}
     except SafetensorError as error:
         raise ValueError(
             f"{path} is damaged, or is not a {kind} ({error}). Make it again."

@@ -97,6 +97,9 @@ def test_a_bad_file_does_not_stop_the_rest(torch_rtf, mixture):
         ("talk.wav -o talk.wav", "is also an input"),
         ("talk.wav -o .", "is also an input"),
         ("talk.wav -o link.wav", "is also an input"),
+        ("talk.wav -o cut.wav", "cut.wav exists"),
+        ("-o talk.wav nan.wav", "talk.wav exists"),
+        ("talk.wav -o headset.wav", "headset.wav exists"),
         ("talk.wav -o out.mp3", "suffix"),
         ("talk.wav mono.wav -o out.wav", "Name a folder"),
     ],
@@ -104,6 +107,7 @@ def test_a_bad_file_does_not_stop_the_rest(torch_rtf, mixture):
 def test_bad_input_is_explained_and_changes_nothing(torch_rtf, mixture, words, message):
     write_audio(Path("mono.wav"), mixture[0], RATE)
     Path("cut.wav").write_bytes(Path("talk.wav").read_bytes()[:100_000])
+    soundfile.write("headset.wav", mixture[0], RATE, "PCM_16")
     Path("link.wav").symlink_to("talk.wav")
     soundfile.write(
         "nan.wav", mixture.T.index_fill(0, torch.tensor(47_999), torch.nan), RATE, "FLOAT"
@@ -112,6 +116,58 @@ def test_bad_input_is_explained_and_changes_nothing(torch_rtf, mixture, words, m
     status, printed = torch_rtf("enhance", *words.split())
     assert status == 1 and message in printed and len(printed.splitlines()) == 1
     assert {name: Path(name).read_bytes() for name in files()} == before
+
+
+def test_only_earlier_results_are_replaced_unasked(torch_rtf, mixture):
+    write_audio("raw.wav", mixture, RATE)
+    soundfile.write("untagged.wav", mixture[0], RATE, "FLOAT")
+    for words in "raw.wav overwrite=true", "raw.wav", "untagged.wav", "out.flac", "out.flac":
+        assert torch_rtf("enhance", "talk.wav", "-o", *words.split()) == (0, "")
+        assert error(output(words.split()[0]), Enhancer(RATE)(mixture)) < 1e-3
+
+
+def test_a_folder_that_holds_its_own_outputs(torch_rtf, mixture):
+    write_audio("day/b.flac", mixture / mixture.abs().max(), RATE)
+    Path("._talk.wav").write_text("a resource fork")
+    for _ in range(2):
+        assert torch_rtf("enhance", ".", "-o", "clean") == (0, "")
+        assert files() == ["._talk.wav", "clean/b.wav", "clean/talk.wav", "day/b.flac", "talk.wav"]
+
+
+@pytest.mark.parametrize(
+    ("fail", "message"),
+    [
+        (lambda: torch.empty(1 << 60, dtype=torch.uint8), "Out of memory"),
+        (lambda: bytes(1 << 60), "Out of memory"),
+        (lambda: Path("/dev/full").write_text("x"), "No space left"),
+        (lambda: [][0], "Unexpected IndexError"),
+        (lambda: int("x"), "invalid literal"),
+    ],
+)
+def test_a_failure_of_ours_is_one_line_unless_debugging(
+    torch_rtf, mixture, monkeypatch, fail, message
+):
+    if message == "No space left" and not Path("/dev/full").exists():
+        pytest.skip("there is no /dev/full")
+    stream = Enhancer.stream
+
+    def failing(self, recording, **options):
+        return fail() if recording.name == "bad.wav" else stream(self, recording, **options)
+
+    monkeypatch.setattr(Enhancer, "stream", failing)
+    write_audio("bad.wav", mixture, RATE)
+    status, printed = torch_rtf("enhance", "bad.wav", "talk.wav", "-o", "out")
+    first, _ = printed.splitlines()
+    assert status == 1 and "bad.wav" in first and message in first
+    assert files() == ["bad.wav", "out/talk.wav", "talk.wav"]
+    monkeypatch.setenv("TORCH_RTF_DEBUG", "1")
+    assert ", in failing" in torch_rtf("enhance", "bad.wav", "-o", "out")[1]
+
+
+def test_the_demo_keeps_a_users_files(torch_rtf, mixture):
+    write_audio("array.wav", mixture, RATE)
+    assert "array.wav exists" in torch_rtf("demo", "-o", ".")[1]
+    assert torch.equal(read_audio("array.wav")[0], mixture)
 
 
 def test_a_sweep(torch_rtf, mixture):
@@ -134,7 +190,8 @@ def test_the_demo(torch_rtf):
     ("code", "absent"),
     [
         ("from torch_rtf.cli.main import run; run(['enhance', '--help'])", "torch"),
-        ("from torch_rtf import *", "hydra matplotlib torchaudio soundfile numba"),
+        ("from torch_rtf.io import read_audio, write_meeting", "hydra matplotlib av"),
+        ("from torch_rtf import *", "hydra matplotlib torchaudio soundfile av numba"),
     ],
 )
 def test_heavy_imports_wait(code, absent):

@@ -3,6 +3,7 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import soundfile
 import torch
@@ -94,3 +95,44 @@ def test_a_dictionary_from_recordings_of_each_seat(torch_rtf, pcm):
     speakers = json.loads(Path("a/our talk.json").read_text())["speakers"]
     assert len(speakers) == len({name for start, _, name in reference if start < 7})
     assert all(each["azimuth"] is None for each in speakers.values())
+
+
+def test_a_folder_is_rerun_in_place_but_a_users_rttm_is_kept(torch_rtf, pcm):
+    words = "meeting", ".", "--array", "libricss", "-o", ".", "mode=online", "plot=false"
+    Path("our talk.rttm").write_text(labels := "SPEAKER our_talk 1 0 1 <NA> <NA> ann <NA> <NA>\n")
+    status, message = torch_rtf(*words)
+    assert status == 1 and "our talk.rttm exists" in message and len(list(Path().iterdir())) == 2
+    assert Path("our talk.rttm").read_text() == labels
+    assert torch_rtf(*words, "overwrite=true") == (0, "")
+    assert Path("our talk.speaker2.wav").exists()
+    assert torch_rtf(*words, "seats=[32]") == (0, "")
+    assert sorted(map(str, Path().glob("*.wav"))) == ["our talk.speaker1.wav", "our talk.wav"]
+
+
+def test_a_second_live_meeting_in_32_bits_gets_its_own_names(torch_rtf, pcm, monkeypatch):
+    words = [
+        "meeting",
+        "-",
+        "--array",
+        "libricss",
+        "-o",
+        "a",
+        "sample_rate=16000",
+        "channels_in=7",
+        "plot=false",
+    ]
+    wide = (np.frombuffer(pcm, "<i2").astype("<i4") << 16).tobytes()
+    for content, options in (pcm, []), (wide, ["sample_format=S32_LE"]):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(content))))
+        assert torch_rtf(*words, *options) == (0, "")
+    assert read_rttm("a/stdin.rttm") == read_rttm("a/stdin-2.rttm") != []
+    Path("our talk.wav").rename("stdin.wav")
+    assert "stdin.rttm exists" in torch_rtf("meeting", "stdin.wav", *words[2:6])[1]
+
+
+def test_a_preset_says_which_raw_channels_it_takes(torch_rtf):
+    write_audio("six.wav", 1e-3 * torch.randn(6, RATE), RATE)
+    status, message = torch_rtf(
+        "meeting", "six.wav", "--array", "respeaker-xvf3800", "-o", "a", "plot=false"
+    )
+    assert status == 0 and "[2, 3, 4, 5]" in message

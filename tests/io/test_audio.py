@@ -54,10 +54,21 @@ def test_files_side_by_side_and_picked_channels(tmp_path):
     soundfile.write(paths[1], SAMPLES[:, 2], 8000)
     with AudioFiles(paths, channels=[2, 0]) as files:
         assert np.array_equal(files.read(10, 500)[0].T, SAMPLES[10:500, [2, 0]])
-    for samples, rate in (SAMPLES[1:, 2], 8000), (SAMPLES[:, 2], 16_000):
+    for samples, rate in (SAMPLES[801:, 2], 8000), (SAMPLES[:, 2], 16_000):
         soundfile.write(paths[1], samples, rate)
         with pytest.raises(ValueError, match=r"b\.flac has .* but .*a\.wav has"):
             AudioFiles(paths)
+
+
+def test_microphone_files_that_differ_slightly_are_padded(tmp_path):
+    paths = [str(tmp_path / "a.wav"), tmp_path / "b.flac"]
+    soundfile.write(paths[0], SAMPLES[:, :2], 8000)
+    soundfile.write(paths[1], SAMPLES[:-600, 2], 8000)
+    expected = SAMPLES.copy()
+    expected[-600:, 2] = 0
+    with pytest.warns(UserWarning, match=r"b\.flac with up to 600"), AudioFiles(paths) as files:
+        for start, stop in (0, 9000), (8300, 8700), (8500, 9000), (10, 20):
+            assert np.array_equal(files.read(start, stop)[0].T, expected[start:stop])
 
 
 @pytest.mark.parametrize("channels", [[3], [0, 0], [-1], [], "all", 2, [0.5]])

@@ -4,9 +4,13 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
 
 from torch_rtf.cli.arguments import parse
-from torch_rtf.cli.errors import USER_ERRORS, report
+from torch_rtf.cli.errors import report
+from torch_rtf.files import free_stem
+from torch_rtf.io.pipe import LivePipe
 
 
 def run(words: Sequence[str]) -> int:
@@ -15,10 +19,16 @@ def run(words: Sequence[str]) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: report(message)
         try:
-            from torch_rtf.cli.jobs import run_jobs
+            with ExitStack() as stack:
+                # Loading torch takes longer than a recorder can wait.
+                if request.command == "meeting" and Path("-") in request.inputs:
+                    request.stem = free_stem(Path(request.output), "stdin")
+                    backlog = Path(request.output, f"{request.stem}.backlog.pcm")
+                    request.pipe = stack.enter_context(LivePipe(sys.stdin.buffer, backlog=backlog))
+                from torch_rtf.cli.jobs import run_jobs
 
-            return run_jobs(request)
-        except USER_ERRORS as error:
+                return run_jobs(request)
+        except Exception as error:
             report(error)
             return 1
         except KeyboardInterrupt:

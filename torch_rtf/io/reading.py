@@ -1,72 +1,30 @@
 """Audio files as recordings that are read a stretch at a time."""
 
-import os
 import re
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
+from os import PathLike
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-import soundfile
 import torch
 from torch import Tensor
 
-from torch_rtf.checks import MOST_CHANNELS, SAMPLE_RATES, check_integer
+from torch_rtf.checks import MOST_CHANNELS, check_integer
+from torch_rtf.files import AnyPath
+from torch_rtf.io.source import Source
 
-# libsndfile reads what is there, and only logs that the header promised more.
-_SHORT_CHUNK = re.compile(
-    r"^\s*(?:data|SSND|riff|Data Size)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE
-)
-_SHORT_RF64 = re.compile(r"Calculated frame count (\d+) does not match .* chunk of (\d+)")
-# Recorders that write to a pipe put one of these in place of a size that they cannot know.
-_UNKNOWN_SIZES = (range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 0x100000000))
+# Recorders stop their channels a buffer or two apart. More means that the files do not belong.
+_MOST_PADDED_SECONDS = 0.1
+_SAMPLES_AT_ONCE = 1 << 20
 
 
-def natural_order(path: Path) -> list[str | int]:
+def natural_order(path: AnyPath) -> list[str | int]:
     """A sort key that puts ``mic10`` after ``mic2``."""
     pieces = re.split(r"([0-9]+)", str(path).casefold())
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
-
-
-def _is_truncated(log: str) -> bool:
-    if found := _SHORT_CHUNK.search(log):
-        promised, present = map(int, found.groups())
-        return promised > present and not any(promised in each for each in _UNKNOWN_SIZES)
-    found = _SHORT_RF64.search(log)
-    return found is not None and int(found[1]) < int(found[2])
-
-
-def _truncation(path: Path) -> ValueError:
-    return ValueError(
-        f"{path} is truncated or damaged: it holds less audio than its header states. "
-        "Copy it again, or rewrite what is left with sox or ffmpeg."
-    )
-
-
-def _open(path: Path, stack: ExitStack) -> soundfile.SoundFile:
-    if not path.is_file():
-        cause = "is not a regular file" if path.exists() else "does not exist"
-        raise FileNotFoundError(f"{path} {cause}. Name an audio file.")
-    try:
-        # By descriptor, so that the format comes from the content and any name works.
-        file = soundfile.SoundFile(os.dup(stack.enter_context(path.open("rb")).fileno()))
-    except soundfile.LibsndfileError as error:
-        raise ValueError(
-            f"{path} cannot be read as audio ({error.error_string.rstrip('.')}). "
-            "Use WAV, FLAC or another format that libsndfile reads."
-        ) from None
-    stack.enter_context(file)
-    if _is_truncated(file.extra_info):
-        raise _truncation(path)
-    if not file.frames:
-        raise ValueError(f"{path} holds no samples.")
-    if not SAMPLE_RATES[0] <= file.samplerate <= SAMPLE_RATES[1]:
-        raise ValueError(
-            f"{path} states a sample rate of {file.samplerate} Hz. "
-            f"Rates from {SAMPLE_RATES[0]} to {SAMPLE_RATES[1]} Hz are supported."
-        )
-    return file
 
 
 def pick_channels(channels: Sequence[int] | None, present: int, name: str) -> list[int]:
@@ -89,31 +47,64 @@ def pick_channels(channels: Sequence[int] | None, present: int, name: str) -> li
     return picked
 
 
+def _common_length(sources: list[Source]) -> int:
+    longest = max(sources, key=lambda each: each.samples)
+    rate = longest.sample_rate
+    for each in sources:
+        if each.sample_rate != rate or longest.samples - each.samples > _MOST_PADDED_SECONDS * rate:
+            raise ValueError(
+                f"{each.path} has {each.samples} samples at {each.sample_rate} Hz, but "
+                f"{longest.path} has {longest.samples} at {rate} Hz. One recording's microphones "
+                f"need the same rate, and lengths within {_MOST_PADDED_SECONDS} s."
+            )
+    if short := [str(each.path) for each in sources if each.samples < longest.samples]:
+        most = longest.samples - min(each.samples for each in sources)
+        warnings.warn(
+            f"Padded {', '.join(short)} with up to {most} samples of silence, "
+            f"to the length of {longest.path}.",
+            stacklevel=3,
+        )
+    return longest.samples
+
+
 class AudioFiles:
-    """One recording: the channels of one or more files, side by side. A context manager."""
+    """One recording on disk, for the pipelines' ``stream`` methods. A context manager.
+
+    Opening a sound WAV or FLAC file does not read its audio. A file that cannot be read whole is
+    a ``ValueError`` that names it. One object serves one thread.
+
+    Args:
+        paths: A file, or several whose channels go side by side in the order given. Those that
+            are up to 0.1 s shorter than the longest are padded, with a warning.
+        channels: The ones to read, counted from 0 across the files. The default is all.
+        device: Where :meth:`read` puts its result.
+
+    Attributes:
+        samples: The length.
+        sample_rate: In Hz.
+        present: How many channels the files have.
+        channels: The indices of those that are read.
+        paths: The files.
+        name: What messages call the recording.
+    """
 
     def __init__(
         self,
-        paths: Sequence[Path],
+        paths: AnyPath | Sequence[AnyPath],
         *,
         channels: Sequence[int] | None = None,
         device: torch.device | str = "cpu",
     ) -> None:
-        self.name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} to {paths[-1].name}"
-        self._device = device
+        files = [Path(each) for each in ([paths] if isinstance(paths, str | PathLike) else paths)]
+        if not files:
+            raise ValueError("paths is empty. Name an audio file, or one for each microphone.")
+        self.name = str(files[0]) if len(files) == 1 else f"{files[0]} to {files[-1].name}"
+        self.paths, self._device = files, device
         with ExitStack() as stack:
-            self._files = [(path, _open(path, stack)) for path in paths]
-            first = self._files[0][1]
-            self.sample_rate: int = first.samplerate
-            self.samples: int = first.frames
-            for path, file in self._files:
-                if (file.samplerate, file.frames) != (self.sample_rate, self.samples):
-                    raise ValueError(
-                        f"{path} has {file.frames} samples at {file.samplerate} Hz, but {paths[0]} "
-                        f"has {self.samples} at {self.sample_rate} Hz. One recording's microphones "
-                        "need the same rate and length."
-                    )
-            self.present: int = sum(file.channels for _, file in self._files)
+            self._sources = [Source(path, stack) for path in files]
+            self.sample_rate = self._sources[0].sample_rate
+            self.samples = _common_length(self._sources)
+            self.present = sum(each.channels for each in self._sources)
             self.channels = pick_channels(channels, self.present, self.name)
             self._stack = stack.pop_all()
 
@@ -124,19 +115,16 @@ class AudioFiles:
         self._stack.close()
 
     def read(self, start: int, stop: int) -> Tensor:
-        """``(1, channel, sample)`` float32."""
-        rows: list[np.ndarray] = []
-        for path, file in self._files:
-            try:
-                file.seek(start)
-                block = file.read(stop - start, "float32", always_2d=True)
-            except soundfile.LibsndfileError:
-                raise _truncation(path) from None
-            if len(block) < stop - start:
-                raise _truncation(path)
-            rows.extend(block.T)
-        picked = np.stack([rows[channel] for channel in self.channels])
-        if not np.isfinite(picked).all():
+        """``(1, channel, sample)`` float32, from sample ``start`` up to ``stop``."""
+        if not 0 <= start <= stop <= self.samples:
+            raise ValueError(f"{self.name} has {self.samples} samples, not {start} to {stop}.")
+        picked = np.empty((len(self.channels), stop - start), np.float32)
+        for first in range(start, stop, _SAMPLES_AT_ONCE):
+            last = min(first + _SAMPLES_AT_ONCE, stop)
+            rows = [row for each in self._sources for row in each.read(first, last).T]
+            for target, channel in zip(picked, self.channels, strict=True):
+                target[first - start : last - start] = rows[channel]
+        if not (all(each.is_integer for each in self._sources) or np.isfinite(picked).all()):
             sample, row = np.argwhere(~np.isfinite(picked.T))[0]
             raise ValueError(
                 f"{self.name} has a NaN or infinite sample in channel {self.channels[row]} at "
@@ -145,10 +133,18 @@ class AudioFiles:
         return torch.from_numpy(picked).to(self._device).unsqueeze(0)
 
 
-def read_audio(path: Path, *, channels: Sequence[int] | None = None) -> tuple[Tensor, int]:
-    """A whole file as ``(channel, sample)``, and its sample rate."""
-    with AudioFiles([path], channels=channels) as files:
-        # In stretches, since a damaged header may claim more samples than memory holds.
-        starts = range(0, files.samples, 1 << 20)
-        parts = [files.read(start, min(start + starts.step, files.samples)) for start in starts]
-        return torch.cat(parts, -1)[0], files.sample_rate
+def read_audio(
+    path: AnyPath | Sequence[AnyPath], *, channels: Sequence[int] | None = None
+) -> tuple[Tensor, int]:
+    """Read a whole recording, whatever length its header states.
+
+    Args:
+        path: A file such as WAV, FLAC, Ogg, MP3, M4A or MP4, told by its content; or a list with
+            a file for each microphone, as for :class:`AudioFiles`.
+        channels: The ones to read, counted from 0. The default is all.
+
+    Returns:
+        ``(channel, sample)`` float32 with full scale at 1, and the sample rate in Hz.
+    """
+    with AudioFiles(path, channels=channels) as files:
+        return files.read(0, files.samples)[0], files.sample_rate

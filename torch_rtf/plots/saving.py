@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torch_rtf.files import written_whole
+from torch_rtf.files import AnyPath, written_whole
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def write_picture(target: Path, figure: "Figure") -> None:
-    with written_whole(target) as scratch:
+def write_picture(target: AnyPath, figure: "Figure") -> None:
+    """Save a figure as a PNG file, whole or not at all."""
+    with written_whole(Path(target)) as scratch:
         figure.savefig(scratch, format="png", dpi=110)

@@ -8,9 +8,12 @@ from torch import Tensor
 
 from torch_rtf import kernels
 from torch_rtf.acoustics.stft import default_n_fft
+from torch_rtf.files import AnyPath
+from torch_rtf.io.reading import AudioFiles
 
 _COLUMNS = 1200
 _RANGE_DB = 70
+_SECONDS_PER_READ = 30
 
 
 class Sonogram:
@@ -38,6 +41,21 @@ class Sonogram:
     def decibels(self) -> Tensor:
         """``(freq, column)``"""
         return 10 * (self._sums.T / self._counts.clamp(min=1)).clamp(min=1e-100).log10()
+
+
+def _sonogram_of(recording: AudioFiles, channel: int) -> Sonogram:
+    sonogram = Sonogram(recording.samples, recording.sample_rate)
+    size = _SECONDS_PER_READ * recording.sample_rate
+    for start in range(0, recording.samples, size):
+        sonogram.add(recording.read(start, min(start + size, recording.samples))[0, channel])
+    return sonogram
+
+
+def draw_enhancement(recording: AudioFiles, reference: int, enhanced: AnyPath) -> Figure:
+    """A recording's ``reference`` channel above the file that was enhanced from it."""
+    with AudioFiles(enhanced) as result:
+        before, after = _sonogram_of(recording, reference), _sonogram_of(result, 0)
+    return draw_sonograms({f"Reference channel {reference}": before, "Enhanced": after})
 
 
 def draw_sonograms(sonograms: Mapping[str, Sonogram]) -> Figure:

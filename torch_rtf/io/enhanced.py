@@ -1,0 +1,78 @@
+"""Enhancing from file to file."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import torch
+
+from torch_rtf.enhancement.enhancer import Enhancer
+from torch_rtf.enhancement.noise import Intervals
+from torch_rtf.files import AnyPath, check_target
+from torch_rtf.io.folders import AUDIO_SUFFIXES
+from torch_rtf.io.reading import AudioFiles
+from torch_rtf.io.writing import SUFFIXES, audio_writer, is_result, not_ours
+
+# A smaller file is a placeholder, such as mktemp makes, and not a recording.
+_SMALLEST_RECORDING = 64
+
+
+def names_one_file(output: str, recordings: int) -> bool:
+    """Whether an output, as it was typed, is a file or else a folder for so many recordings."""
+    path, suffix = Path(output), Path(output).suffix.lower()
+    if path.is_dir() or output.endswith(("/", "\\")):
+        return False
+    if suffix in AUDIO_SUFFIXES and suffix not in SUFFIXES:
+        raise ValueError(f"{output} cannot be written. Use the suffix {' or '.join(SUFFIXES)}.")
+    if suffix in SUFFIXES and recordings > 1:
+        raise ValueError(
+            f"{output} is one file, but there are {recordings} recordings. Name a folder, or add "
+            "--mic-files if the inputs are one recording's microphones."
+        )
+    if path.exists() and suffix not in SUFFIXES:
+        raise ValueError(f"{output} is neither a folder nor a {' or '.join(SUFFIXES)} file.")
+    return suffix in SUFFIXES
+
+
+@torch.no_grad()
+def write_enhanced(
+    target: AnyPath,
+    enhancer: Enhancer,
+    recording: AudioFiles,
+    *,
+    noise: Intervals | None = None,
+    overwrite: bool = False,
+    keep: Iterable[AnyPath] = (),
+    progress: Callable[[float], object] = lambda _: None,
+) -> int:
+    """Enhance a recording of any length into a file, in bounded memory.
+
+    Args:
+        target: A ``.wav`` or ``.flac`` file. Only an earlier result is replaced.
+        enhancer: For the recording's sample rate.
+        recording: With at least two channels.
+        noise: As for :class:`Enhancer`.
+        overwrite: Also replace a file that is not an earlier result.
+        keep: Files that are never replaced, beside the recording's own.
+        progress: Called with the seconds of each stretch that is written.
+
+    Returns:
+        The reference channel, counted among the recording's picked channels.
+    """
+    path, rate = Path(target), recording.sample_rate
+    check_target(path, [*recording.paths, *map(Path, keep)])
+    is_taken = path.exists() and path.stat().st_size >= _SMALLEST_RECORDING
+    if is_taken and not (overwrite or is_result(path, or_untagged=True)):
+        raise not_ours(path)
+    if len(recording.channels) < 2:
+        raise ValueError(
+            f"{recording.name} gives one channel, but beamforming needs at least two. "
+            "If each microphone has a file of its own, name them all and add --mic-files."
+        )
+    if enhancer.sample_rate != rate:
+        raise ValueError(f"{recording.name} is at {rate} Hz. Make the Enhancer for that rate.")
+    with audio_writer(path, rate, samples=recording.samples, is_result=True) as append:
+        references, stretches = enhancer.stream(recording, noise=noise)
+        for (stretch,) in stretches:
+            append(stretch)
+            progress(len(stretch) / rate)
+    return int(references)
