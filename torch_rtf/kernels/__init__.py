@@ -1,6 +1,7 @@
 """The few hot primitives that everything else is written in."""
 
 from torch_rtf.kernels import cacg, ops
+from torch_rtf.kernels.auxiva import gaussian_iva
 from torch_rtf.kernels.linalg import (
     Eigenpair,
     hermitian_inverse,
@@ -9,7 +10,6 @@ from torch_rtf.kernels.linalg import (
     log_determinant,
     principal_eigenpair,
 )
-from torch_rtf.kernels.pooled import frame_powers, frame_sums
 from torch_rtf.kernels.products import (
     beamform,
     blended_filter,
@@ -27,8 +27,7 @@ __all__ = [
     "blended_filter",
     "cacg",
     "correlate",
-    "frame_powers",
-    "frame_sums",
+    "gaussian_iva",
     "hermitian_inverse",
     "hermitian_solve",
     "identity_like",

@@ -66,7 +66,7 @@ def correlate(signal: Tensor, beams: Tensor, lengths: Tensor | None = None) -> T
     return call(_Correlate, signal, lengths, beams)
 
 
-def _spread(beams: Tensor, weights: Tensor, lengths: Tensor | None, signal: Tensor) -> Tensor:
+def spread(beams: Tensor, weights: Tensor, lengths: Tensor | None, signal: Tensor) -> Tensor:
     """Σ w y over the speakers: a beamformer for each channel, with the speakers as microphones."""
     beams, weights = (one_speaker_axis(each, signal, 2) for each in (beams, weights))
     return beamform(beams, weights.transpose(-3, -1).conj(), lengths, layout_of=signal)
@@ -148,7 +148,7 @@ class _Beamform(_Product):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         signal, lengths, weights = ctx.saved_tensors
-        grad_signal = _spread(grad, weights, lengths, signal) if ctx.needs_input_grad[1] else None
+        grad_signal = spread(grad, weights, lengths, signal) if ctx.needs_input_grad[1] else None
         grad_weights = correlate(signal, grad, lengths) if ctx.needs_input_grad[3] else None
         return None, grad_signal, None, grad_weights
 
@@ -161,6 +161,6 @@ class _Correlate(_Product):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         signal, lengths, beams = ctx.saved_tensors
-        grad_signal = _spread(beams, grad, lengths, signal) if ctx.needs_input_grad[0] else None
+        grad_signal = spread(beams, grad, lengths, signal) if ctx.needs_input_grad[0] else None
         grad_beams = beamform(signal, grad, lengths) if ctx.needs_input_grad[2] else None
         return grad_signal, None, grad_beams

@@ -122,6 +122,11 @@ def projection_gradients(
     return [new_by_bin(each, each.shape, axes) for each, axes in inputs]
 
 
+def gradients(*arguments: Any) -> list[Tensor]:
+    """Of V, R and W. The loops serve unless the gradients are themselves differentiated."""
+    return (_gradients if is_transformed(*arguments) else projection_gradients)(*arguments)
+
+
 class _Sweep(Primitive):
     @staticmethod
     def forward(weighted: Tensor, psd: Tensor, weights: Tensor, loading: float) -> Tensor:
@@ -134,6 +139,4 @@ class _Sweep(Primitive):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        arguments = *ctx.saved_tensors, grad, ctx.loading
-        gradients = _gradients if is_transformed(*arguments) else projection_gradients
-        return *gradients(*arguments), None
+        return *gradients(*ctx.saved_tensors, grad, ctx.loading), None

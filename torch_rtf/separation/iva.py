@@ -7,9 +7,10 @@ from torch import Tensor, nn
 from torch.linalg import vecdot
 
 from torch_rtf import kernels
+from torch_rtf.beamforming import covariance
 from torch_rtf.beamforming.batching import conform
 from torch_rtf.checks import batch_shape, check_integer, check_reference
-from torch_rtf.numerics import load_diagonal, real_dtype, scale, times, unit_gain, zero_padding
+from torch_rtf.numerics import load_diagonal, scale, times, unit_gain, zero_padding
 
 # In rounding errors. The sources' covariances get more than the mixture's, or else the direction
 # that a duplicated microphone leaves empty would grow from step to step and swallow a source.
@@ -26,11 +27,21 @@ def _microphones(psd: Tensor) -> Tensor:
     return (order.unsqueeze(-1) == torch.arange(psd.shape[-1], device=psd.device)).to(psd.dtype)
 
 
-def _gaussian_covariances(specgram: Tensor, weights: Tensor) -> Tensor:
-    """Each frame counts by the inverse of the source's power in it, over all bins."""
-    power = kernels.frame_powers(specgram, weights)
-    gain, _ = unit_gain(power.amax(-1, keepdim=True))
-    return kernels.frame_sums(specgram, (power * gain + torch.finfo(power.dtype).eps).reciprocal())
+def _modelled(model: Callable[[Tensor], Tensor], sources: Tensor, lengths: Tensor | None) -> Tensor:
+    """The weight that the source model gives each source's bins and frames."""
+    bins, frames = sources.shape[-2:]
+    count = bins * (frames if lengths is None else lengths.clamp(min=1).unsqueeze(-1))
+    power = torch.view_as_real(sources).square().sum((-3, -2, -1)) / count
+    gain, is_silent = unit_gain(power)
+    masks = model(scale(sources, (power * gain + is_silent).rsqrt() * gain.sqrt()))
+    shapes = sources.shape, (*sources.shape[:-2], 1, frames)
+    if masks.is_complex() or masks.shape not in shapes:
+        raise ValueError(
+            f"The source model returned {masks.dtype} {tuple(masks.shape)}. It must return "
+            f"real weights, {tuple(shapes[0])} or {shapes[1]}."
+        )
+    # A model may well divide by the power of padding or of a silent source.
+    return masks.to(power.dtype).where(sources != 0, 1)
 
 
 def _projected_back(weights: Tensor, psd: Tensor, reference: Tensor) -> Tensor:
@@ -88,16 +99,14 @@ class IVA(nn.Module):
             no particular order. Those beyond the number of distinct live microphones are silent.
         """
         batch = batch_shape(specgram=specgram, lengths=lengths)
-        channels, bins, frames = specgram.shape[-3:]
+        channels, bins, _ = specgram.shape[-3:]
         sources = self._sources_for(channels)
         if lengths is not None:
             lengths = conform(lengths.to(specgram.device), batch, torch.int64)
         specgram = zero_padding(conform(specgram, batch, specgram.dtype), lengths)
 
         epsilon = torch.finfo(specgram.dtype).eps
-        ones = specgram.new_ones(*batch, 1, frames, dtype=real_dtype(specgram))
-        sums = kernels.frame_sums(specgram, ones).squeeze(-4)
-        psd = load_diagonal(sums, _MIXTURE_LOADING * epsilon).matrices
+        psd = load_diagonal(covariance.psd(specgram), _MIXTURE_LOADING * epsilon).matrices
         microphones = _microphones(psd)
         reference = microphones[..., 0, :]
         if self.reference_channel is not None:
@@ -105,11 +114,14 @@ class IVA(nn.Module):
             reference = kernels.identity_like(microphones)[..., index]
 
         weights = microphones[..., :sources, None, :].expand(*batch, sources, bins, channels)
-        for _ in range(self.iterations):
-            weighted = self._covariances(specgram, weights, lengths)
-            weights = kernels.iterative_projection(
-                weighted, psd, weights, _SOURCE_LOADING * epsilon
-            )
+        loading = _SOURCE_LOADING * epsilon
+        if self.model is None:
+            weights = kernels.gaussian_iva(specgram, psd, weights, self.iterations, loading)
+        else:
+            for _ in range(self.iterations):
+                masks = _modelled(self.model, kernels.beamform(specgram, weights), lengths)
+                (weighted,), _ = kernels.outer_sums(specgram, [masks])
+                weights = kernels.iterative_projection(weighted, psd, weights, loading)
         return kernels.beamform(specgram, _projected_back(weights, psd, reference))
 
     def _sources_for(self, channels: int) -> int:
@@ -119,27 +131,6 @@ class IVA(nn.Module):
                 "SpatialMixtureEM takes more sources than microphones."
             )
         return self.sources or channels
-
-    def _covariances(self, specgram: Tensor, weights: Tensor, lengths: Tensor | None) -> Tensor:
-        """Each source's covariance of the mixture, weighted by the source model."""
-        if self.model is None:
-            return _gaussian_covariances(specgram, weights)
-        bins, frames = specgram.shape[-2:]
-        count = bins * (frames if lengths is None else lengths.clamp(min=1).unsqueeze(-1))
-        power = kernels.frame_powers(specgram, weights).sum(-1) / count
-        gain, is_silent = unit_gain(power)
-        gains = (power * gain + is_silent).rsqrt() * gain.sqrt()
-        sources = kernels.beamform(specgram, scale(weights, gains))
-        masks = self.model(sources)
-        shapes = sources.shape, (*sources.shape[:-2], 1, frames)
-        if masks.is_complex() or masks.shape not in shapes:
-            raise ValueError(
-                f"The source model returned {masks.dtype} {tuple(masks.shape)}. It must return "
-                f"real weights, {tuple(shapes[0])} or {shapes[1]}."
-            )
-        # Padding and a silent source say nothing, and a model may well divide by their power.
-        masks = masks.to(power.dtype).where(sources != 0, 1)
-        return kernels.outer_sums(specgram, [masks])[0][0]
 
     def extra_repr(self) -> str:
         return f"{self.sources}, iterations={self.iterations}"

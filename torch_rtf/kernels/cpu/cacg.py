@@ -84,7 +84,7 @@ def statistics(
             for group in range(groups):
                 load_rows(x, (z,), (item, begin, frames, first_bin(z, first + group)))
                 strips.pack_products(x, products)
-                strips.apply_forms(packed[group], products, forms)
+                strips.multiply(packed[group], products, forms)
                 _expect(forms, weights, priors[group], channels, limits, joint, common)
                 for frame in range(FRAMES):
                     common[_SCALE, frame] = common[_HEARD, frame] / common[_EVIDENCE, frame]
@@ -136,7 +136,7 @@ def posteriors(
                 place = item, begin, frames, first_bin(z, first + group)
                 load_rows(x, (z,), place)
                 strips.pack_products(x, products)
-                strips.apply_forms(packed[group], products, forms)
+                strips.multiply(packed[group], products, forms)
                 _expect(forms, weights, priors[group], channels, limits, joint, common)
                 for source in range(sources):
                     for frame in range(FRAMES):

@@ -4,7 +4,7 @@ Lanes run along an array's last axis. Those past its end repeat its last entry: 
 same result and write it to the same place, so no loop needs a separate tail.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -34,9 +34,8 @@ def zero(context: Any, like: Any) -> Any:
     return _lanes_of(like)(like), lower
 
 
-@intrinsic
-def scratch(context: Any, like: Any, shape: Any) -> Any:
-    """A zeroed array whose elements are lanes with the dtype of the array ``like``."""
+def _array_of_lanes(like: Any, shape: Any, memory: Callable[..., tuple[Any, Any]]) -> Any:
+    """``memory`` gives the data and their owner, from the array ``like`` and the size in bytes."""
     kind = types.Array(_lanes_of(like), len(shape), "C")
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -45,15 +44,36 @@ def scratch(context: Any, like: Any, shape: Any) -> Any:
         strides = [cgutils.intp_t(context.get_abi_sizeof(element))]
         for extent in reversed(extents):
             strides.insert(0, builder.mul(strides[0], extent))
-        owner = context.nrt.meminfo_alloc_aligned(builder, strides[0], _CACHE_LINE)
-        data = context.nrt.meminfo_data(builder, owner)
-        cgutils.memset(builder, data, strides[0], 0)
+        data, owner = memory(context, builder, values[0], strides[0])
         array = context.make_array(kind)(context, builder)
         data = builder.bitcast(data, element.as_pointer())
         populate_array(array, data, extents, strides[1:], strides[-1], owner)
         return array._getvalue()
 
     return kind(like, types.UniTuple(types.intp, len(shape))), lower
+
+
+@intrinsic
+def scratch(context: Any, like: Any, shape: Any) -> Any:
+    """A zeroed array whose elements are lanes with the dtype of the array ``like``."""
+
+    def allocate(context: Any, builder: Any, _: Any, size: Any) -> tuple[Any, Any]:
+        owner = context.nrt.meminfo_alloc_aligned(builder, size, _CACHE_LINE)
+        data = context.nrt.meminfo_data(builder, owner)
+        cgutils.memset(builder, data, size, 0)
+        return data, owner
+
+    return _array_of_lanes(like, shape, allocate)
+
+
+@intrinsic
+def lanes_in(context: Any, array: Any, shape: Any) -> Any:
+    """Like ``scratch``, but in the memory of a dense array that is aligned to a cache line."""
+
+    def borrow(context: Any, builder: Any, value: Any, _: Any) -> tuple[Any, Any]:
+        return context.make_array(array)(context, builder, value).data, None
+
+    return _array_of_lanes(array, shape, borrow)
 
 
 class _Location:

@@ -5,6 +5,8 @@ Arrays are ``(item, source, ..., freq)``. A unit of work is one item's group of 
 
 from typing import Any
 
+from numba.extending import register_jitable
+
 from torch_rtf.kernels.cpu.cholesky import factorise, load_hermitian_part, solve_lower, solve_upper
 from torch_rtf.kernels.cpu.lanes import WIDTH, conj, real, real_dot, sqrt, where
 from torch_rtf.kernels.cpu.launch import Loop, helper
@@ -18,13 +20,14 @@ def _place(array: Any, unit: int) -> tuple[int, int]:
 
 
 @helper
-def _load(vector: Any, array: Any, freq: int) -> None:
-    for row in range(len(vector)):
-        vector[row] = read(array, (row, freq))
+def load(rows: Any, array: Any, freq: int) -> None:
+    for row in range(rows.shape[0]):
+        for column in range(rows.shape[1]):
+            rows[row, column] = read(array, (row, column, freq))
 
 
 @helper
-def _store(rows: Any, array: Any, freq: int) -> None:
+def store(rows: Any, array: Any, freq: int) -> None:
     for row in range(rows.shape[0]):
         for column in range(rows.shape[1]):
             write(array, (row, column, freq), rows[row, column])
@@ -94,25 +97,44 @@ def _project(weighted: Any, freq: int, a: Any, limits: Any, factor: Any, w: Any)
     return n
 
 
+@register_jitable
+def workspace(psd: Any, sources: int) -> tuple[Any, Any, Any, Any, Any]:
+    """Square matrices and vectors over the channels, the same over the sources, and R W."""
+    size = psd.shape[2]
+    squares, vectors = scratch(psd, (3, size, size)), scratch(psd, (5, size))
+    gram, factors = scratch(psd, (sources, sources)), scratch(psd, (2, sources))
+    return squares, vectors, gram, factors, scratch(psd, (sources, size))
+
+
+@helper
+def _load_mixture(mixture: Any, psd: Any, freq: int, beams: Any, images: Any) -> None:
+    load_hermitian_part(mixture, psd, freq)
+    for k in range(len(beams)):
+        _apply(mixture, beams[k], images[k])
+
+
+@helper
+def sweep_bins(weighted: Any, psd: Any, freq: int, limits: Any, space: Any, beams: Any) -> None:
+    """Update the ``beams`` of one group of bins."""
+    squares, vectors, gram, factors, images = space
+    mixture, factor, g, a = squares[0], squares[1], factors[0], vectors[0]
+    _load_mixture(mixture, psd, freq, beams, images)
+    for k in range(len(beams)):
+        _steer(beams, images, k, limits[1], gram, g, a)
+        _project(weighted[k], freq, a, limits, factor, beams[k])
+        _apply(mixture, beams[k], images[k])
+
+
 @Loop
 def sweep(
     start: int, stop: int, weighted: Any, psd: Any, weights: Any, limits: Any, updated: Any
 ) -> None:
-    sources, size = weights.shape[1], weights.shape[2]
-    mixture, factor = scratch(psd, (size, size)), scratch(psd, (size, size))
-    beams, images = scratch(psd, (sources, size)), scratch(psd, (sources, size))
-    gram, g, a = scratch(psd, (sources, sources)), scratch(psd, (sources,)), scratch(psd, (size,))
+    space, beams = workspace(psd, weights.shape[1]), scratch(psd, weights.shape[1:3])
     for unit in range(start, stop):
         item, freq = _place(psd, unit)
-        load_hermitian_part(mixture, psd[item, 0], freq)
-        for k in range(sources):
-            _load(beams[k], weights[item, k], freq)
-            _apply(mixture, beams[k], images[k])
-        for k in range(sources):
-            _steer(beams, images, k, limits[1], gram, g, a)
-            _project(weighted[item, k], freq, a, limits, factor, beams[k])
-            _apply(mixture, beams[k], images[k])
-        _store(beams, updated[item], freq)
+        load(beams, weights[item], freq)
+        sweep_bins(weighted[item], psd[item, 0], freq, limits, space, beams)
+        store(beams, updated[item], freq)
 
 
 @helper
@@ -132,6 +154,52 @@ def _fill_diagonal(matrix: Any, value: Any) -> None:
         matrix[row, row] += value
 
 
+@helper
+def sweep_back(
+    inputs: Any, freq: int, limits: Any, space: Any, beams: Any, grads: Any, outputs: Any
+) -> None:
+    """From the updated ``beams`` and their ``grads`` to the gradients of V, R and W."""
+    (weighted, psd, weights), (grad_weighted, grad_psd, grad_weights) = inputs, outputs
+    (squares, vectors, gram, factors, images), (sources, size) = space, beams.shape
+    mixture, factor, grad_mixture, g, h = squares[0], squares[1], squares[2], factors[0], factors[1]
+    a, w, p, c, work = vectors[0], vectors[1], vectors[2], vectors[3], vectors[4]
+    _load_mixture(mixture, psd, freq, beams, images)
+    _fill_diagonal(grad_mixture, zero(psd))
+    for k in range(sources - 1, -1, -1):
+        for row in range(size):
+            beams[k, row] = read(weights, (k, row, freq))
+        _apply(mixture, beams[k], images[k])
+        _steer(beams, images, k, limits[1], gram, g, a)
+        n = _project(weighted[k], freq, a, limits, factor, w)
+        along = real(_dot(w, grads[k]))
+        for row in range(size):
+            p[row], grads[k, row] = grads[k, row], zero(p)
+        _solve(factor, p)
+        trace = real(zero(p))
+        for row in range(size):
+            c[row] = (p[row] - w[row] * along) * n
+            p[row] = w[row] * along * 0.5 - p[row]
+            trace += real_dot(w[row], p[row])
+        _fill_diagonal(factor, trace * (limits[0] / size))
+        _add_hermitian_part(factor, p, w)
+        store(factor, grad_weighted[k], freq)
+
+        for source in range(sources):
+            h[source] = _dot(images[source], c)
+        _solve(gram, h)
+        _combine(beams, h, work)
+        for row in range(size):
+            c[row] -= work[row]
+        _combine(beams, g, work)
+        _add_hermitian_part(grad_mixture, c, work)
+        _apply(mixture, c, work)
+        for source in range(sources):
+            for row in range(size):
+                grads[source, row] += work[row] * conj(g[source]) - a[row] * conj(h[source])
+    store(grad_mixture, grad_psd, freq)
+    store(grads, grad_weights, freq)
+
+
 @Loop
 def gradients(
     start: int,
@@ -146,54 +214,12 @@ def gradients(
     grad_psd: Any,
     grad_weights: Any,
 ) -> None:
-    sources, size = weights.shape[1], weights.shape[2]
-    squares, rows = scratch(psd, (3, size, size)), scratch(psd, (3, sources, size))
-    mixture, factor, grad_mixture = squares[0], squares[1], squares[2]
-    beams, images, grads = rows[0], rows[1], rows[2]
-    gram, g, h = (
-        scratch(psd, (sources, sources)),
-        scratch(psd, (sources,)),
-        scratch(psd, (sources,)),
-    )
-    vectors = scratch(psd, (5, size))
-    a, w, p, c, work = vectors[0], vectors[1], vectors[2], vectors[3], vectors[4]
+    space = workspace(psd, weights.shape[1])
+    beams, grads = scratch(psd, weights.shape[1:3]), scratch(psd, weights.shape[1:3])
     for unit in range(start, stop):
         item, freq = _place(psd, unit)
-        load_hermitian_part(mixture, psd[item, 0], freq)
-        _fill_diagonal(grad_mixture, zero(psd))
-        for k in range(sources):
-            _load(grads[k], grad[item, k], freq)
-            _load(beams[k], updated[item, k], freq)
-            _apply(mixture, beams[k], images[k])
-        for k in range(sources - 1, -1, -1):
-            _load(beams[k], weights[item, k], freq)
-            _apply(mixture, beams[k], images[k])
-            _steer(beams, images, k, limits[1], gram, g, a)
-            n = _project(weighted[item, k], freq, a, limits, factor, w)
-            along = real(_dot(w, grads[k]))
-            for row in range(size):
-                p[row], grads[k, row] = grads[k, row], zero(p)
-            _solve(factor, p)
-            trace = real(zero(p))
-            for row in range(size):
-                c[row] = (p[row] - w[row] * along) * n
-                p[row] = w[row] * along * 0.5 - p[row]
-                trace += real_dot(w[row], p[row])
-            _fill_diagonal(factor, trace * (limits[0] / size))
-            _add_hermitian_part(factor, p, w)
-            _store(factor, grad_weighted[item, k], freq)
-
-            for source in range(sources):
-                h[source] = _dot(images[source], c)
-            _solve(gram, h)
-            _combine(beams, h, work)
-            for row in range(size):
-                c[row] -= work[row]
-            _combine(beams, g, work)
-            _add_hermitian_part(grad_mixture, c, work)
-            _apply(mixture, c, work)
-            for source in range(sources):
-                for row in range(size):
-                    grads[source, row] += work[row] * conj(g[source]) - a[row] * conj(h[source])
-        _store(grad_mixture, grad_psd[item, 0], freq)
-        _store(grads, grad_weights[item], freq)
+        load(beams, updated[item], freq)
+        load(grads, grad[item], freq)
+        inputs = weighted[item], psd[item, 0], weights[item]
+        outputs = grad_weighted[item], grad_psd[item, 0], grad_weights[item]
+        sweep_back(inputs, freq, limits, space, beams, grads, outputs)

@@ -71,16 +71,17 @@ def pack_forms(packed: Any, matrices: Any, item: int, freq: int) -> None:
 
 
 @inlined
-def apply_forms(packed: Any, products: Any, forms: Any) -> None:
-    for source in range(packed.shape[0]):
-        a = b = c = d = e = f = g = h = zero(products)
-        for entry in range(products.shape[0]):
-            m, p = packed[source, entry], _row(products, entry)
+def multiply(matrix: Any, block: Any, out: Any, is_transposed: bool = False) -> None:
+    """A matrix of real lanes, or its transpose, times each frame of a block."""
+    for row in range(len(out)):
+        a = b = c = d = e = f = g = h = zero(block)
+        for inner in range(len(block)):
+            m, p = matrix[inner, row] if is_transposed else matrix[row, inner], _row(block, inner)
             a, b, c, d = a + m * p[0], b + m * p[1], c + m * p[2], d + m * p[3]
             e, f, g, h = e + m * p[4], f + m * p[5], g + m * p[6], h + m * p[7]
         results = a, b, c, d, e, f, g, h
         for frame in range(FRAMES):
-            forms[source, frame] = results[frame]
+            out[row, frame] = results[frame]
 
 
 @inlined

@@ -1,0 +1,200 @@
+"""The iterations of ``kernels.auxiva`` and their gradient. Frequency is the arrays' last axis.
+
+``tiles`` is memory that holds the signal as blocks of lanes, ``(item, group, block, channel)``, so
+that a group's frames lie side by side. Each pass does all it can with a group while that is in
+cache. Only the sums over frequency, which ``partial`` collects, must wait for the next pass.
+"""
+
+from typing import Any
+
+from numba.extending import register_jitable
+
+from torch_rtf.kernels.cpu import projection, strips
+from torch_rtf.kernels.cpu.blocks import FRAMES, first_bin, load_rows, store_rows
+from torch_rtf.kernels.cpu.lanes import conj, join, squared_magnitude
+from torch_rtf.kernels.cpu.launch import Loop, helper, inlined
+from torch_rtf.kernels.cpu.memory import lanes_in, read, scratch, zero
+
+
+@register_jitable
+def _blocks(tiles: Any) -> Any:
+    return lanes_in(tiles, (*tiles.shape[:4], FRAMES))
+
+
+@Loop
+def retile(start: int, stop: int, signal: Any, tiles: Any, is_reversed: bool) -> None:
+    """Fill the tiles from the signal, or the signal from them."""
+    blocks, length = _blocks(tiles), signal.shape[2]
+    for unit in range(start, stop):
+        item, first, groups = strips.strip_of(signal, unit)
+        for begin in range(0, length, FRAMES):
+            for group in range(first, first + groups):
+                place = item, begin, min(FRAMES, length - begin), first_bin(signal, group)
+                if is_reversed:
+                    store_rows(blocks[item, group, begin // FRAMES], (signal,), place)
+                else:
+                    load_rows(blocks[item, group, begin // FRAMES], (signal,), place)
+
+
+@helper
+def _spread(blocks: Any, array: Any, item: int) -> None:
+    for block in range(len(blocks)):
+        begin = block * FRAMES
+        strips.spread_frames(blocks[block], array, item, begin, array.shape[2] - begin)
+
+
+@helper
+def _flush(blocks: Any, partial: Any, unit: int) -> None:
+    for block in range(len(blocks)):
+        begin = block * FRAMES
+        frames = min(FRAMES, partial.shape[2] - begin)
+        strips.flush_frames(blocks[block], partial, unit, begin, frames)
+
+
+@inlined
+def _beams(w: Any, x: Any, frame: int) -> tuple[Any, ...]:
+    """wᴴ x in four frames."""
+    a = b = c = d = zero(x)
+    for channel in range(len(w)):
+        weight = conj(w[channel])
+        a, b = a + weight * x[channel, frame], b + weight * x[channel, frame + 1]
+        c, d = c + weight * x[channel, frame + 2], d + weight * x[channel, frame + 3]
+    return a, b, c, d
+
+
+@helper
+def _add_powers(x: Any, beams: Any, is_own: Any, powers: Any) -> None:
+    for block in range(len(x)):
+        for source in range(len(beams)):
+            for frame in range(0, FRAMES, 4):
+                y = _beams(beams[source], x[block], frame)
+                for step in range(4):
+                    powers[block, source, frame + step] += squared_magnitude(y[step]) * is_own
+
+
+@helper
+def _add_outer_products(x: Any, inverses: Any, products: Any, packed: Any) -> None:
+    for block in range(len(x)):
+        strips.pack_products(x[block], products)
+        strips.add_products(packed, products, inverses[block])
+
+
+@Loop
+def iterate(
+    start: int,
+    stop: int,
+    psd: Any,
+    tiles: Any,
+    limits: Any,
+    inverse: Any,
+    weights: Any,
+    weighted: Any,
+    updated: Any,
+    own: Any,
+    partial: Any,
+) -> None:
+    """Sweep, and sum the new powers. With no frames in ``inverse``, sum those of ``weights``."""
+    blocks, (sources, size) = _blocks(tiles), weights.shape[1:3]
+    inverses = scratch(own, (tiles.shape[2], sources, FRAMES))
+    powers = scratch(own, (tiles.shape[2], sources, FRAMES))
+    products, packed = scratch(own, (size**2, FRAMES)), scratch(own, (sources, size**2))
+    space, beams = projection.workspace(psd, sources), scratch(psd, (sources, size))
+    for unit in range(start, stop):
+        item, first, groups = strips.strip_of(weights, unit)
+        if inverse.size and (unit == start or first == 0):
+            _spread(inverses, inverse, item)
+        for group in range(first, first + groups):
+            x, freq = blocks[item, group], first_bin(weights, group)
+            projection.load(beams, weights[item], freq)
+            if inverse.size:
+                _add_outer_products(x, inverses, products, packed)
+                strips.flush_matrices(packed, weighted, item, freq)
+                projection.sweep_bins(weighted[item], psd[item, 0], freq, limits, space, beams)
+                projection.store(beams, updated[item], freq)
+            _add_powers(x, beams, read(own, (group, 0)), powers)
+        _flush(powers, partial, unit)
+
+
+@helper
+def _back_through_powers(x: Any, beams: Any, grad_powers: Any, grad_x: Any, grads: Any) -> None:
+    for block in range(len(x)):
+        for source in range(len(beams)):
+            for frame in range(0, FRAMES, 4):
+                y, g = _beams(beams[source], x[block], frame), grad_powers[block, source]
+                y = y[0] * g[frame], y[1] * g[frame + 1], y[2] * g[frame + 2], y[3] * g[frame + 3]
+                for channel in range(beams.shape[1]):
+                    w, total = beams[source, channel], zero(x)
+                    for step in range(4):
+                        total += x[block, channel, frame + step] * conj(y[step])
+                        grad_x[block, channel, frame + step] += w * y[step]
+                    grads[source, channel] += total
+
+
+@inlined
+def _add_gradient_of_forms(packed: Any, x: Any, grad_x: Any) -> None:
+    """``packed`` holds one matrix for each frame, as ``strips.pack_forms`` leaves it."""
+    for row in range(len(x)):
+        for frame in range(FRAMES):
+            total = x[row, frame] * (packed[row * row + 2 * row, frame] * 2)
+            for column in range(row):
+                entry = row * row + 2 * column
+                value = join(packed[entry, frame], packed[entry + 1, frame])
+                total += value * x[column, frame]
+                grad_x[column, frame] += conj(value) * x[row, frame]
+            grad_x[row, frame] += total
+
+
+@Loop
+def iterate_back(
+    start: int,
+    stop: int,
+    psd: Any,
+    tiles: Any,
+    limits: Any,
+    inverse: Any,
+    weights: Any,
+    weighted: Any,
+    updated: Any,
+    grad_power: Any,
+    grad_updated: Any,
+    grad_tiles: Any,
+    grad_weighted: Any,
+    grad_psd: Any,
+    grad_weights: Any,
+    own: Any,
+    partial: Any,
+) -> None:
+    """The adjoint of ``iterate``. It adds to ``grad_tiles``. ``grad_power`` comes doubled."""
+    blocks, grad_blocks, (sources, size) = _blocks(tiles), _blocks(grad_tiles), weights.shape[1:3]
+    by_frame = scratch(own, (3, tiles.shape[2], sources, FRAMES))
+    inverses, grad_powers, grad_inverses = by_frame[0], by_frame[1], by_frame[2]
+    products, forms = scratch(own, (size**2, FRAMES)), scratch(own, (sources, FRAMES))
+    packed, space = scratch(own, (sources, size**2)), projection.workspace(psd, sources)
+    beams, grads = scratch(psd, (sources, size)), scratch(psd, (sources, size))
+    for unit in range(start, stop):
+        item, first, groups = strips.strip_of(weights, unit)
+        if unit == start or first == 0:
+            _spread(grad_powers, grad_power, item)
+            if inverse.size:
+                _spread(inverses, inverse, item)
+        for group in range(first, first + groups):
+            x, grad_x = blocks[item, group], grad_blocks[item, group]
+            freq, is_own = first_bin(weights, group), read(own, (group, 0))
+            projection.load(beams, updated[item], freq)
+            projection.load(grads, grad_updated[item], freq)
+            _back_through_powers(x, beams, grad_powers, grad_x, grads)
+            if not inverse.size:
+                continue
+            inputs = weighted[item], psd[item, 0], weights[item]
+            outputs = grad_weighted[item], grad_psd[item, 0], grad_weights[item]
+            projection.sweep_back(inputs, freq, limits, space, beams, grads, outputs)
+            strips.pack_forms(packed, grad_weighted, item, freq)
+            for block in range(len(x)):
+                strips.pack_products(x[block], products)
+                strips.multiply(packed, products, forms)
+                for source in range(sources):
+                    for frame in range(FRAMES):
+                        grad_inverses[block, source, frame] += forms[source, frame] * is_own
+                strips.multiply(packed, inverses[block], products, True)
+                _add_gradient_of_forms(products, x[block], grad_x[block])
+        _flush(grad_inverses, partial, unit)
