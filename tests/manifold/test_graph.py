@@ -99,3 +99,16 @@ def test_coincident_points_stay_finite(device, count):
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call(spiral(9))
+
+
+@pytest.mark.parametrize("count", [40, 400])
+def test_the_first_coordinate_parts_two_clusters_by_their_diffusion_distance(device, count):
+    points = torch.randn(2, count, 3) + torch.tensor([0, 30])[:, None, None]
+    points = points.flatten(0, 1)
+    squares = torch.cdist(points.double(), points.double()).square()
+    median = squares[~torch.eye(2 * count, dtype=torch.bool)].quantile(0.5)
+    volumes = (-squares / (0.01 * median)).exp().view(2, -1).sum(1)
+    found = HeatKernelGraph(0.01, 1)(points)
+    gap = found.embedding.view(2, -1).mean(1).diff().abs()
+    assert gap.item() == pytest.approx(volumes.reciprocal().sum().sqrt().item(), rel=1e-3)
+    assert error(found.eigenvalues, [1.0, 1]) < 1e-5

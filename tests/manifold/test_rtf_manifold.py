@@ -139,3 +139,10 @@ def test_bad_input(call, message):
     manifold = RTFManifold.from_rirs(responses(patch(4)), RATE, n_fft=N_FFT)
     with pytest.raises(ValueError, match=message):
         call(manifold, covariances(patch(1), 0)[0])
+
+
+def test_the_inverse_fft_gets_real_outer_bins(manifold, monkeypatch):
+    irfft, spectra = torch.fft.irfft, []
+    monkeypatch.setattr(torch.fft, "irfft", lambda each: spectra.append(each) or irfft(each))
+    manifold.project(torch.randn(N_FFT // 2 + 1, manifold.channels, dtype=torch.complex64))
+    assert spectra and not any(each[..., [0, -1]].imag.any() for each in spectra)

@@ -1,6 +1,6 @@
 """The heat-kernel graph of a set of points, and its diffusion map (Sofer et al., eq. 7-12)."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,12 +16,16 @@ _DEFAULT_RANK = 16
 
 
 class DiffusionMap(NamedTuple):
+    """What :class:`HeatKernelGraph` returns: eq. 10 and the map after eq. 12 of Sofer et al."""
+
     eigenvalues: Tensor  #: ``(..., rank + 1)``, descending from 1
     eigenvectors: Tensor  #: ``(..., point, rank + 1)``, the orthonormal v of D^(-1/2) W D^(-1/2)
     embedding: Tensor  #: ``(..., point, rank)``, λ ψ with ψ = D^(-1/2) v, without the constant one
 
 
 class Graph(NamedTuple):
+    """A solved graph. Its eigenvalues and eigenvectors are as in :class:`DiffusionMap`."""
+
     eigenvalues: Tensor
     eigenvectors: Tensor
     root_degrees: Tensor  #: ``(..., point, 1)``
@@ -36,6 +40,7 @@ def as_real(features: Tensor) -> Tensor:
 
 
 def checked_points(points: Tensor) -> Tensor:
+    """Real ``(..., point, feature)``. Fewer than two points, or NaN, are refused."""
     check_tensor("points", points)
     if points.shape[-2] < 2 or not points.shape[-1]:
         raise ValueError(
@@ -47,12 +52,14 @@ def checked_points(points: Tensor) -> Tensor:
 
 
 def checked_epsilon(epsilon: float | Tensor | None) -> float | Tensor | None:
+    """The same value. A plain number must be positive."""
     if isinstance(epsilon, Tensor) or epsilon is None:
         return epsilon
     return check_number("epsilon", epsilon, 1e-12)
 
 
 def checked_rank(rank: int | None, points: int) -> int:
+    """The rank, or its default, for a graph of so many points."""
     if rank is None:
         return min(_DEFAULT_RANK, points - 1)
     return check_integer(f"rank, for {points} points,", rank, 0, points - 1)
@@ -64,10 +71,10 @@ def spread_sample(count: int, most: int, device: torch.device) -> Tensor:
     return order[:most].sort().values.to(device)
 
 
-def squared_distances(queries: Tensor, points: Tensor) -> Tensor:
-    """``(..., query, point)``. The points should be centred, or their digits cancel."""
-    products = matmul(-2 * queries, points.mT).add_(points.square().sum(-1).unsqueeze(-2))
-    return products.add_(queries.square().sum(-1, keepdim=True))
+def _squared_distances(points: Tensor) -> Tensor:
+    """``(..., point, point)``. The points should be centred, or their digits cancel."""
+    norms = points.square().sum(-1, keepdim=True)
+    return matmul(-2 * points, points.mT).add_(norms.mT).add_(norms)
 
 
 def _median_between(distances: Tensor) -> Tensor:
@@ -86,10 +93,19 @@ def _median_between(distances: Tensor) -> Tensor:
 
 
 def solve_graph(points: Tensor, epsilon: float | Tensor, rank: int) -> Graph:
-    """For real ``(..., point, feature)``. Small graphs are cheap enough to get double precision."""
+    """The leading eigenpairs of the normalised heat kernel (Sofer et al., eq. 7-10).
+
+    Args:
+        points: Real ``(..., point, feature)``.
+        epsilon: ε, relative to their median squared distance.
+        rank: Eigenvectors after the constant one.
+
+    Returns:
+        The graph. A small one is cheap enough to get double precision.
+    """
     centred = points.double() if points.shape[-2] <= SMALL else points
     centred = centred - centred.mean(-2, keepdim=True)
-    distances = squared_distances(centred, centred)
+    distances = _squared_distances(centred)
     distances.diagonal(0, -2, -1).zero_()
     width = (
         _median_between(distances)
@@ -104,17 +120,65 @@ def solve_graph(points: Tensor, epsilon: float | Tensor, rank: int) -> Graph:
         affinity = distances.mul_(-1 / width).clamp_(-40, 0).exp_()
         root_degrees = affinity.sum(-1, keepdim=True).sqrt()
         symmetric = affinity.mul_(1 / root_degrees).mul_(1 / root_degrees.mT)
-    return Graph(*leading_eigenpairs(symmetric, rank + 1), root_degrees, width)
+    # A graph in several parts repeats the eigenvalue 1. Raising the constant mode's to 2 keeps it
+    # first and unmixed.
+    constant = nn.functional.normalize(root_degrees, dim=-2)
+    values, vectors = leading_eigenpairs(symmetric.addcmul_(constant, constant.mT), rank + 1)
+    values = torch.cat([values[..., :1] - 1, values[..., 1:]], -1)
+    return Graph(values, vectors, root_degrees, width)
+
+
+class Basis(NamedTuple):
+    """A graph's eigenvectors as functions of any point: the Nyström extension (Sofer, eq. 14)."""
+
+    centre: Tensor  #: ``(..., 1, feature)``
+    keys: Tensor  #: ``(..., point, feature)``, the centred points times 2 / ε
+    biases: Tensor  #: ``(..., 1, point)``, their squared norms over -ε
+    modes: Tensor  #: ``(..., point, rank + 1)``, ψ
+
+    @classmethod
+    def of(cls, points: Tensor, graph: Graph) -> Self:
+        """For the real ``(..., point, feature)`` that ``graph`` was solved for, in their dtype."""
+        centre = points.mean(-2, keepdim=True)
+        keys = (points - centre) * (2 / graph.width)
+        biases = (points - centre).square().sum(-1).unsqueeze(-2) / -graph.width
+        modes = graph.eigenvectors / graph.root_degrees
+        return cls(*(each.to(points).contiguous() for each in (centre, keys, biases, modes)))
+
+    def logits(self, queries: Tensor) -> Tensor:
+        """``(..., query, point)``: -|q - x|² / ε, but for the term -|q - centre|² / ε."""
+        return matmul(queries - self.centre, self.keys.mT) + self.biases
+
+    def coordinates(self, queries: Tensor) -> Tensor:
+        """``(..., query, rank + 1)``: b ψ, where b is the softmax of the logits. It extends λ ψ."""
+        return matmul(self.logits(queries).softmax(-1), self.modes)
+
+
+def expansion_of(values: Tensor, graph: Graph) -> Tensor:
+    """The weights c / λ that turn a basis's coordinates into values (Sofer, eq. 11 and 16).
+
+    Args:
+        values: Real ``(..., point, value)``.
+        graph: That of the points.
+
+    Returns:
+        ``(..., rank + 1, value)``
+    """
+    # Dividing by an eigenvalue at the level of rounding would amplify only that.
+    is_lost = graph.eigenvalues < 8 * torch.finfo(values.dtype).eps
+    duals = graph.eigenvectors * graph.root_degrees
+    divisors = graph.eigenvalues.masked_fill(is_lost, torch.inf).unsqueeze(-1)
+    return matmul(duals.mT, values.to(duals)) / divisors
 
 
 def _beyond_landmarks(points: Tensor, epsilon: float | Tensor, rank: int) -> Graph:
     """The landmarks' graph, carried to every point by Nyström extension."""
-    points = points - points.mean(-2, keepdim=True)
     landmarks = points[..., spread_sample(points.shape[-2], LANDMARKS, points.device), :]
     graph, rows, degrees = solve_graph(landmarks, epsilon, rank), [], []
+    basis = Basis.of(landmarks, graph)
     for block in points.split(1024, -2):
-        logits = squared_distances(block, landmarks) / -graph.width
-        rows.append(matmul(logits.softmax(-1), graph.eigenvectors / graph.root_degrees))
+        rows.append(basis.coordinates(block))
+        logits = basis.logits(block) - (block - basis.centre).square().sum(-1, True) / graph.width
         degrees.append(logits.exp().sum(-1, keepdim=True) * (points.shape[-2] / LANDMARKS))
     root_degrees = torch.cat(degrees, -2).clamp(min=1).sqrt()
     vectors = nn.functional.normalize(torch.cat(rows, -2) * root_degrees, dim=-2, eps=1e-30)
@@ -136,7 +200,17 @@ class HeatKernelGraph(nn.Module):
         self.rank = None if rank is None else check_integer("rank", rank, 0)
 
     def forward(self, points: Tensor) -> DiffusionMap:
-        """``points`` is ``(..., point, feature)``."""
+        """The diffusion map of each set of points (Sofer et al., 2021, eq. 7-12).
+
+        Args:
+            points: ``(..., point, feature)``. Past 5000 points, the graph is that of 5000 of
+                them.
+
+        Returns:
+            ``(..., rank + 1)`` eigenvalues, ``(..., point, rank + 1)`` eigenvectors, and the
+            ``(..., point, rank)`` embedding. In a graph that falls apart, the first coordinates
+            tell its parts apart.
+        """
         points = checked_points(points)
         count = points.shape[-2]
         solve = solve_graph if count <= LANDMARKS else _beyond_landmarks

@@ -31,6 +31,8 @@ FALLBACK = (1.35, 1.75)
 
 
 class Match(NamedTuple):
+    """What :func:`match` returns."""
+
     steering: Tensor  #: ``(..., freq, channel)``, of any scale
     confidence: Tensor  #: ``(..., freq)``
     distance: Tensor  #: ``(...)``
@@ -135,7 +137,18 @@ def _distance(
 
 
 def match(steering: Tensor, scatter: Tensor, psd_x: Tensor, psd_n: Tensor, reference: int) -> Match:
-    """``steering`` is ``(channel, freq, position)``, and ``scatter`` its ``neighbour_scatter``."""
+    """A steering vector from the likeliest positions and from GEVD, each as far as it is reliable.
+
+    Args:
+        steering: ``(channel, freq, position)``, with unit norms.
+        scatter: ``(freq, channel, channel)``, from :func:`neighbour_scatter`.
+        psd_x: ``(..., freq, channel, channel)``, of speech and noise.
+        psd_n: The same of the noise alone.
+        reference: The channel that sets the vectors' phase.
+
+    Returns:
+        The ``(..., freq, channel)`` steering vector, and the positions behind it.
+    """
     channels, scatter = psd_x.shape[-1], scatter.to(psd_x.dtype)
     gevd = kernels.principal_eigenpair(psd_x, psd_n, DEFAULT_LOADING, reference)
     ratio, noise = gevd.value * gevd.gain, load_diagonal(psd_n, DEFAULT_LOADING)

@@ -9,10 +9,12 @@ from torch_rtf.checks import check_tensor
 from torch_rtf.manifold import validation
 from torch_rtf.manifold.graph import (
     LANDMARKS,
+    Basis,
     as_real,
     checked_epsilon,
     checked_points,
     checked_rank,
+    expansion_of,
     solve_graph,
     spread_sample,
 )
@@ -20,14 +22,18 @@ from torch_rtf.numerics import matmul
 
 
 class NystromExtension(nn.Module):
-    """Smooth interpolation over the points' diffusion geometry. Make one with :meth:`fit`.
+    """Smooth interpolation over the points' diffusion geometry (Sofer et al., 2021, eq. 14-16).
 
-    Each query is extended by itself, so no result depends on the other queries.
+    Make one with :meth:`fit`. Each query is extended by itself, so no result depends on the others.
+
+    Args:
+        state: The buffers, as in ``state_dict``.
+        epsilon: ε, relative to the median squared distance.
+        is_complex: Whether the values are.
     """
 
-    centre: Tensor  #: ``(..., 1, feature)``
-    keys: Tensor  #: ``(..., point, feature)``, the centred points times 2 / ε
-    biases: Tensor  #: ``(..., 1, point)``, their squared norms over -ε
+    # Beside these stand the other fields of a Basis.
+    keys: Tensor  #: ``(..., point, feature)``
     eigenvalues: Tensor  #: ``(..., rank + 1)``
     modes: Tensor  #: ``(..., point, rank + 1)``, ψ
     coefficients: Tensor  #: ``(..., rank + 1, value)``, c / λ
@@ -57,6 +63,9 @@ class NystromExtension(nn.Module):
             rank: Eigenvectors after the constant one. By default it is cross-validated.
             trial_queries: The points as queries will show them, such as with noise, for
                 cross-validation.
+
+        Returns:
+            The extension, which maps queries like the points to values like these.
         """
         values = points if values is None else values
         real_points, epsilon = checked_points(points), checked_epsilon(epsilon)
@@ -81,29 +90,19 @@ class NystromExtension(nn.Module):
             real_values = real_values[..., landmarks, :]
 
         graph = solve_graph(real_points, plain_epsilon if epsilon is None else epsilon, rank)
-        vectors, eigenvalues = graph.eigenvectors, graph.eigenvalues
-        # Dividing by an eigenvalue at the level of rounding would amplify only that.
-        is_lost = eigenvalues < 8 * torch.finfo(real_points.dtype).eps
-        coefficients = matmul((vectors * graph.root_degrees).mT, real_values.to(vectors))
-        centre = real_points.mean(-2, keepdim=True)
-        state = {
-            "centre": centre,
-            "keys": (real_points - centre) * (2 / graph.width),
-            "biases": (real_points - centre).square().sum(-1).unsqueeze(-2) / -graph.width,
-            "eigenvalues": eigenvalues,
-            "modes": vectors / graph.root_degrees,
-            "coefficients": coefficients
-            / eigenvalues.masked_fill(is_lost, torch.inf).unsqueeze(-1),
+        state = Basis.of(real_points, graph)._asdict() | {
+            "eigenvalues": graph.eigenvalues,
+            "coefficients": expansion_of(real_values, graph),
         }
         state = {name: each.to(real_points).contiguous() for name, each in state.items()}
         return cls(state, epsilon=plain_epsilon, is_complex=values.is_complex())
 
     @property
     def rank(self) -> int:
+        """The number of eigenvectors after the constant one."""
         return self.modes.shape[-1] - 1
 
     def _coordinates(self, queries: Tensor) -> Tensor:
-        """b ψ, where b is the softmax of the negative squared distances over ε."""
         check_tensor("queries", queries)
         real = as_real(queries)
         # Against a single graph, every leading axis just counts queries.
@@ -114,18 +113,30 @@ class NystromExtension(nn.Module):
                 f"points had batch axes {tuple(self.keys.shape[:-2])} and {self.keys.shape[-1]} "
                 "real features. Add any missing axis with unsqueeze."
             )
-        centre, keys, biases, modes = (
-            t.to(real.dtype) for t in (self.centre, self.keys, self.biases, self.modes)
-        )
-        logits = matmul(real - centre, keys.mT) + biases
-        return matmul(logits.softmax(-1), modes).reshape(*logits.shape[-real.ndim : -1], -1)
+        basis = Basis(*(getattr(self, name).to(real.dtype) for name in Basis._fields))
+        coordinates = basis.coordinates(real)
+        return coordinates.reshape(*coordinates.shape[-real.ndim :])
 
     def embed(self, queries: Tensor) -> Tensor:
-        """``(..., query, rank)`` diffusion coordinates. The points get their own embedding."""
+        """The diffusion map at new points (eq. 14). The fitted points get their own embedding.
+
+        Args:
+            queries: ``(..., query, feature)``
+
+        Returns:
+            ``(..., query, rank)``
+        """
         return self._coordinates(queries)[..., 1:]
 
     def forward(self, queries: Tensor) -> Tensor:
-        """``(..., query, feature)`` to ``(..., query, value)``."""
+        """The values at new points (eq. 15).
+
+        Args:
+            queries: ``(..., query, feature)``, with the batch axes of the points if they had any.
+
+        Returns:
+            ``(..., query, value)``
+        """
         coordinates = self._coordinates(queries)
         values = matmul(coordinates, self.coefficients.to(coordinates.dtype))
         return torch.view_as_complex(values.unflatten(-1, (-1, 2))) if self.is_complex else values

@@ -25,6 +25,14 @@ def _clipped(rtfs: Tensor, limits: Tensor) -> Tensor:
     return scale(rtfs, limits * power.clamp(min=limits.square()).rsqrt())
 
 
+def _responses(rtfs: Tensor, typical: Tensor) -> Tensor:
+    """The clipped RTFs in time. cuFFT's result is undefined unless the outer bins are real."""
+    spectra = _clipped(rtfs, _FEATURE_LIMIT * typical)
+    first, inner, last = spectra.tensor_split([1, spectra.shape[-1] - 1], -1)
+    first, last = (torch.complex(each.real, torch.zeros_like(each.real)) for each in (first, last))
+    return torch.fft.irfft(torch.cat([first, inner, last], -1))
+
+
 def _by_microphone(rtfs: Tensor, reference: int) -> Tensor:
     """``(query, freq, channel)`` to ``(microphone, query, freq)``, without the reference."""
     rows = rtfs.permute(2, 0, 1)
@@ -46,7 +54,14 @@ def _with_errors(rtfs: Tensor, typical: Tensor) -> Tensor:
 
 
 class GraphProjection(nn.Module):
-    """Distances are taken on the strongest taps of clipped RTFs, but whole RTFs are rebuilt."""
+    """Distances are taken on the strongest taps of clipped RTFs, but whole RTFs are rebuilt.
+
+    Args:
+        typical: ``(microphone, 1, 1)``, each microphone's median magnitude.
+        taps: ``(microphone, 1, tap)``, the indices of its strongest taps.
+        extension: From those taps to RTFs.
+        reference: The channel that the RTFs are relative to.
+    """
 
     typical: Tensor  #: ``(microphone, 1, 1)``, the median magnitude
     taps: Tensor  #: ``(microphone, 1, tap)``
@@ -68,7 +83,18 @@ class GraphProjection(nn.Module):
         rank: int | None,
         is_joint: bool,
     ) -> Self:
-        """``steering`` is ``(channel, freq, position)``."""
+        """The training stage of Algorithm 1.
+
+        Args:
+            steering: ``(channel, freq, position)``, of any scale.
+            reference: The channel that the RTFs are relative to.
+            epsilon: ε, relative to the median squared distance; ``None`` cross-validates.
+            rank: Eigenvectors after the constant one; ``None`` cross-validates.
+            is_joint: Whether the microphones share one graph.
+
+        Returns:
+            The fitted projection.
+        """
         vectors = steering.permute(2, 1, 0)
         if len(vectors) > LANDMARKS:
             vectors = vectors[spread_sample(len(vectors), LANDMARKS, steering.device)]
@@ -76,7 +102,7 @@ class GraphProjection(nn.Module):
         rtfs = _by_microphone(vectors, reference) / pivot.masked_fill(pivot.abs() < 1e-6, 1e-6)
         sample = spread_sample(rtfs.shape[1], 64, rtfs.device)
         typical = rtfs[:, sample].abs().flatten(1).median(1).values.clamp(min=1e-6)[:, None, None]
-        responses = torch.fft.irfft(_clipped(rtfs, _FEATURE_LIMIT * typical))
+        responses = _responses(rtfs, typical)
         strength = responses[:, sample].square().sum(1, keepdim=True)
         taps = strength.topk(max(1, int(_SHARE_OF_TAPS * strength.shape[-1]))).indices.sort().values
         points = trials = responses.gather(-1, taps.expand(-1, rtfs.shape[1], -1))
@@ -91,7 +117,7 @@ class GraphProjection(nn.Module):
         return cls(typical, taps, extension, reference)
 
     def features(self, rtf: Tensor) -> Tensor:
-        """``(graph, query, feature)``"""
+        """``(..., freq, channel)`` RTFs to the graphs' ``(graph, query, feature)``."""
         rows = _by_microphone(rtf.reshape(-1, *rtf.shape[-2:]), self.reference)
         features = _features(rows, self.typical.to(real_dtype(rtf)), self.taps)
         return _by_graph(features, len(self.extension.keys))
@@ -102,6 +128,7 @@ class GraphProjection(nn.Module):
         return coordinates.reshape(*rtf.shape[:-2], *coordinates.shape[1:])
 
     def forward(self, rtf: Tensor) -> Tensor:
+        """``(..., freq, channel)`` RTFs to their projections, in the same shape (eq. 18)."""
         values = self.extension(self.features(rtf))
         rows = values.unflatten(-1, (-1, rtf.shape[-2])).transpose(1, 2).flatten(0, 1)
         ones = torch.ones_like(rows[:1])
@@ -110,5 +137,5 @@ class GraphProjection(nn.Module):
 
 
 def _features(rtfs: Tensor, typical: Tensor, taps: Tensor) -> Tensor:
-    responses = torch.fft.irfft(_clipped(rtfs, _FEATURE_LIMIT * typical))
+    responses = _responses(rtfs, typical)
     return responses.gather(-1, taps.expand(-1, responses.shape[1], -1))

@@ -24,6 +24,8 @@ MOST_POSITIONS = 200_000
 
 
 class Location(NamedTuple):
+    """What :meth:`RTFManifold.locate` returns."""
+
     position: Tensor | None  #: ``(..., 3)``; ``None`` unless the manifold was given positions
     distance: Tensor  #: ``(...)``: about 1 on the manifold. From 1.75 on, the estimate is GEVD's.
     nearest: Tensor  #: ``(...)``, the index of the likeliest training position
@@ -50,7 +52,17 @@ def _under(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 class RTFManifold(ArrayModel):
-    """An ``RTFEstimator``, made by :meth:`from_rirs`, :meth:`from_recordings` or :meth:`load`."""
+    """An ``RTFEstimator`` that knows the RTFs of one region of a room (Sofer et al., 2021).
+
+    Make one with :meth:`from_rirs`, :meth:`from_recordings` or :meth:`load`.
+
+    Args:
+        steering: Each position's unit steering vectors, as real pairs.
+        scatter: What a position's nearest neighbour fails to explain, as real pairs.
+        positions: ``(position, 3)`` in metres, if they are known.
+        projection: For :meth:`project` and :meth:`embed`.
+        sample_rate: In Hz.
+    """
 
     kind = "manifold"
     steering: Tensor  #: ``(channel, position, freq, 2)``
@@ -84,7 +96,7 @@ class RTFManifold(ArrayModel):
         rank: int | None = None,
         joint: bool = True,
     ) -> Self:
-        """Fit to impulse responses.
+        """Fit to impulse responses: the training stage of Algorithm 1.
 
         Args:
             rirs: ``(position, channel, tap)``, or an iterable of ``(channel, tap)``.
@@ -95,6 +107,9 @@ class RTFManifold(ArrayModel):
             epsilon: For :meth:`project`, relative to the median squared distance.
             rank: For :meth:`project`. Both are cross-validated unless given.
             joint: For :meth:`project`. ``False`` gives each microphone its own graph.
+
+        Returns:
+            The manifold, on the responses' device.
         """
         sample_rate = check_sample_rate(sample_rate)
         vectors = _steering_vectors(rirs, "the calibration", check_n_fft(n_fft, sample_rate))
@@ -117,14 +132,37 @@ class RTFManifold(ArrayModel):
     def from_recordings(
         cls, recordings: Tensor | Iterable[Tensor], sample_rate: int, **options: Any
     ) -> Self:
-        """As :meth:`from_rirs`, from clean ``(channel, sample)`` recordings of any lengths."""
+        """Fit to one clean recording at each position.
+
+        Args:
+            recordings: ``(position, channel, sample)``, or an iterable of ``(channel, sample)``
+                of any lengths.
+            sample_rate: In Hz.
+            options: As in :meth:`from_rirs`.
+
+        Returns:
+            The manifold, on the recordings' device.
+        """
         return cls.from_rirs(recordings, sample_rate, **options)
 
     def save(self, path: AnyPath) -> None:
+        """Writes a safetensors file, whole or not at all.
+
+        Args:
+            path: The file.
+        """
         self._save(path, "reference_channel", "epsilon")
 
     @classmethod
     def load(cls, path: AnyPath) -> Self:
+        """Opens what :meth:`save` wrote, in this release or an earlier one.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The manifold, on the CPU.
+        """
         state, settings = storage.load(path, cls.kind)
         graphs = _under("projection.extension.", state)
         extension = NystromExtension(graphs, epsilon=settings["epsilon"], is_complex=True)
@@ -142,14 +180,24 @@ class RTFManifold(ArrayModel):
 
     @property
     def epsilon(self) -> float:
+        """The projection's kernel width ε (eq. 7), relative to the median squared distance."""
         return self.projection.extension.epsilon
 
     @property
     def rank(self) -> int:
+        """The projection's number of eigenvectors after the constant one (eq. 15)."""
         return self.projection.extension.rank
 
     def match_lowest_bins(self, psd_x: Tensor, psd_n: Tensor) -> likelihood.Match:
-        """Unchecked, for as many bins as are given: those of a lower sample rate, or all."""
+        """As :meth:`forward`, unchecked, for the bins of a lower sample rate or for all.
+
+        Args:
+            psd_x: ``(..., freq, channel, channel)``, the covariance of speech and noise.
+            psd_n: The same of the noise alone.
+
+        Returns:
+            The ``(..., freq, channel)`` steering vector, and the positions behind it.
+        """
         bins = psd_x.shape[-3]
         steering, scatter = (
             torch.view_as_complex(each.to(torch.promote_types(each.dtype, torch.float32)))
@@ -163,12 +211,29 @@ class RTFManifold(ArrayModel):
         return self.match_lowest_bins(*match_batch(batch, psd_x, psd_n))
 
     def forward(self, psd_x: Tensor, psd_n: Tensor) -> RTFEstimate:
-        """The noise-aware estimate from ``(..., freq, channel, channel)`` covariances."""
+        """The noise-aware estimate: the likeliest positions' RTF, refined by GEVD in clear bins.
+
+        Args:
+            psd_x: ``(..., freq, channel, channel)``, the covariance of speech and noise.
+            psd_n: The same of the noise alone.
+
+        Returns:
+            The ``(..., freq, channel)`` RTF, which is 1 at the reference, and its ``(..., freq)``
+            confidence.
+        """
         found = self._match(psd_x, psd_n)
         return estimate_along(found.steering, self.reference_channel, found.confidence)
 
     def locate(self, psd_x: Tensor, psd_n: Tensor) -> Location:
-        """Where the talker is, and how far off the manifold."""
+        """Where the talker is, and how far off the manifold.
+
+        Args:
+            psd_x: ``(..., freq, channel, channel)``, the covariance of speech and noise.
+            psd_n: The same of the noise alone.
+
+        Returns:
+            The ``(..., 3)`` position, the ``(...)`` distance, and the nearest position's index.
+        """
         found, position = self._match(psd_x, psd_n), None
         if self.positions is not None:
             rows = self.positions.index_select(0, found.neighbours.flatten())
@@ -182,11 +247,25 @@ class RTFManifold(ArrayModel):
         return estimate_along(rtf, self.reference_channel, rtf.real[..., 0]).rtf
 
     def project(self, rtf: Tensor) -> Tensor:
-        """The paper's method: ``(..., freq, channel)`` onto the manifold, by Nyström extension."""
+        """The paper's estimate: an RTF confined to the manifold by Nyström extension (eq. 18).
+
+        Args:
+            rtf: ``(..., freq, channel)``, such as GEVD's (eq. 6).
+
+        Returns:
+            ``(..., freq, channel)``, with 1 at the reference.
+        """
         return self.projection(self._checked(rtf))
 
     def embed(self, rtf: Tensor) -> Tensor:
-        """``(..., graph, rank)`` diffusion coordinates."""
+        """An RTF's diffusion coordinates (eq. 14).
+
+        Args:
+            rtf: ``(..., freq, channel)``
+
+        Returns:
+            ``(..., graph, rank)``. There is one graph, unless the fit had ``joint=False``.
+        """
         return self.projection.embed(self._checked(rtf))
 
     def extra_repr(self) -> str:

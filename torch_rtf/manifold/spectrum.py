@@ -51,9 +51,16 @@ def _by_lanczos(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def leading_eigenpairs(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """``(..., count)`` values in descending order, and ``(..., size, count)`` vectors.
+    """The largest eigenpairs, by block Lanczos where that is quicker than a full decomposition.
 
-    The largest value should be about 1. Each vector's largest entry is positive.
+    Args:
+        matrix: ``(..., size, size)``, positive semidefinite, with a largest eigenvalue of
+            order 1.
+        count: How many.
+
+    Returns:
+        ``(..., count)`` values in descending order, and ``(..., size, count)`` vectors. Each
+        vector's largest entry is positive.
     """
     size = matrix.shape[-1]
     if size <= SMALL or 8 * count > size or matrix.requires_grad:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torch_rtf.manifold.graph import solve_graph, spread_sample, squared_distances
+from torch_rtf.manifold.graph import Basis, expansion_of, solve_graph, spread_sample
 from torch_rtf.manifold.spectrum import SMALL
 
 _EPSILONS = (0.02, 0.06, 0.15, 0.4, 1.0, 3.0)
@@ -20,13 +20,10 @@ def _errors_by_rank(
 ) -> Tensor:
     """Squared errors on the held-out points: by rank, and again with unsafe ranks as infinite."""
     is_held = torch.arange(points.shape[1], device=points.device) % _HELD_OUT_EVERY == 2
-    kept, centre = points[:, ~is_held], points.mean(1, keepdim=True)
-    eigenvalues, vectors, roots, width = solve_graph(
-        kept, epsilon, min(most + 1, kept.shape[1] - 1)
-    )
-    weights = (squared_distances(queries[:, is_held] - centre, kept - centre) / -width).softmax(-1)
-    coordinates = weights @ (vectors / roots) / eigenvalues.clamp(min=1e-12).unsqueeze(1)
-    coefficients = (vectors * roots).mT @ values[:, ~is_held]
+    kept = points[:, ~is_held]
+    graph = solve_graph(kept, epsilon, min(most + 1, kept.shape[1] - 1))
+    coordinates = Basis.of(kept, graph).coordinates(queries[:, is_held])
+    coefficients, eigenvalues = expansion_of(values[:, ~is_held], graph), graph.eigenvalues
     # |y - Σ aⱼ cⱼ|² for every partial sum, less the constant |y|².
     overlaps = ((values[:, is_held] @ coefficients.mT) * coordinates).sum((0, 1))
     cross = ((coordinates.mT @ coordinates) * (coefficients @ coefficients.mT)).sum(0)
@@ -43,9 +40,17 @@ def _errors_by_rank(
 def choose(
     points: Tensor, values: Tensor, queries: Tensor, epsilon: float | None, rank: int | None
 ) -> tuple[float, int]:
-    """The pair that best predicts held-out ``values`` from ``queries``, which mimic the points.
+    """The ε and rank that best predict held-out values.
 
-    All three are real ``(..., point, feature)``. A given ``epsilon`` or ``rank`` is kept.
+    Args:
+        points: Real ``(..., point, feature)``.
+        values: Real ``(..., point, value)``.
+        queries: The points as queries will show them, in the same shape.
+        epsilon: Kept if it is given.
+        rank: Kept if it is given.
+
+    Returns:
+        ε, relative to the median squared distance, and the rank.
     """
     count = points.shape[-2]
     if count < _HELD_OUT_EVERY:
