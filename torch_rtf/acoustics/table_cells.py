@@ -1,4 +1,4 @@
-"""A table's cells, from CSV as people and spreadsheets write it, YAML, JSON or Acoular XML."""
+"""A table's cells, from CSV as people and spreadsheets write it, YAML, JSON, Acoular or ODAS."""
 
 import csv
 import json
@@ -49,12 +49,52 @@ def _delimited_rows(text: str) -> list[Row]:
 
     lines = text.splitlines()
     start = next((n for n, line in enumerate(lines) if re.search(r"\d", line.split("#")[0])), 0)
+    # Any comment may state the unit, so it counts as a title.
+    comments = (
+        _COMMENT.search(line)
+        for n, line in enumerate(lines)
+        if n >= start or re.search(r"\d", line)
+    )
+    titles = [(0, [each[0]]) for each in comments if each]
     # Before the numbers, a comment may be the header.
     lines = [
         line.lstrip("#% ") if n < start and not re.search(r"\d", line) else _COMMENT.sub("", line)
         for n, line in enumerate(lines)
     ]
-    return _split(lines, max(_DELIMITERS, key=merit))
+    return titles + _split(lines, max(_DELIMITERS, key=merit))
+
+
+def _stated_units(document: dict[Any, Any]) -> list[Row]:
+    """As titles. They may also stand one level down, as under a key metadata."""
+    groups = [document, *(each for each in document.values() if isinstance(each, dict))]
+    return [
+        (0, [f"unit {value}"])
+        for group in groups
+        for key, value in group.items()
+        if re.search(r"(?i)units?$", str(key))
+    ]
+
+
+def _named(name: object, entry: Any) -> Any:
+    """An entry of a mapping, with its key as the first column."""
+    if isinstance(entry, dict):
+        return {"key": name} | entry
+    return (
+        dict(zip(("key", *"xyz"), [name, *entry], strict=len(entry) > 3))
+        if isinstance(entry, list)
+        else entry
+    )
+
+
+def _odas_rows(text: str) -> list[Row]:
+    """Each microphone's ``mu = (x, y, z)``, with the channel that ``map`` gives it."""
+    text = re.sub(r"(#|//).*", "", text)
+    points = [each.split(",") for each in re.findall(r"\bmu\s*[=:]\s*\(([^()]*)\)", text)]
+    mapping = re.search(r"\bmap\s*[=:]\s*\(([^()]*)\)", text)
+    channels = mapping[1].split(",") if mapping else range(len(points))
+    if not points or len(channels) != len(points) or any(len(each) != 3 for each in points):
+        raise ValueError("an ODAS file needs mu = (x, y, z) for each channel of its map")
+    return _structured_rows([_named(*each) for each in zip(channels, points, strict=True)])
 
 
 def _structured_rows(document: Any) -> list[Row]:
@@ -62,15 +102,22 @@ def _structured_rows(document: Any) -> list[Row]:
     while isinstance(document, dict) and (
         key := next((k for k in _LIST_KEYS if k in document), None)
     ):
-        title += [(0, [f"[{document[unit]}]"]) for unit in ("unit", "units") if unit in document]
+        title += _stated_units(document)
         document = document[key]
-    entries = list(document.values()) if isinstance(document, dict) else document
+    entries = document
     if isinstance(document, dict) and {"x", "y"} <= set(document):
-        columns = [each for each in "xyz" if each in document]
+        title += _stated_units(document)
+        columns = [
+            key
+            for key, each in document.items()
+            if key in ("x", "y", "z") or isinstance(each, list)
+        ]
         entries = [
             dict(zip(columns, row, strict=True))
             for row in zip(*map(document.get, columns), strict=True)
         ]
+    elif isinstance(document, dict):
+        entries = [_named(*each) for each in document.items()]
     if not isinstance(entries, list) or not all(isinstance(each, list | dict) for each in entries):
         raise ValueError("it should be a list of [x, y, z], or hold one under the key positions")
     if entries and isinstance(entries[0], dict):
@@ -84,9 +131,13 @@ def _structured_rows(document: Any) -> list[Row]:
 
 def rows_in(text: str, suffix: str) -> list[Row]:
     """Titles and headers included. ``suffix`` is the file's, in lower case."""
+    text = re.sub(r"(?m)^```.*", "", text)  # the fence of a table that was copied from Markdown
     if suffix == ".xml":
-        points = (each.attrib for each in ElementTree.fromstring(text.strip()).iter("pos"))
-        return _structured_rows([{k: each[k] for k in "xyz" if k in each} for each in points])
+        root, keys = ElementTree.fromstring(text.strip()), (*"xyz", "unit", "units")
+        points = [{k: each.get(k) for k in keys if k in each.attrib} for each in root.iter("pos")]
+        return _structured_rows(root.attrib | {"positions": points})
+    if re.search(r"\bmics\s*[=:]\s*\(", text):
+        return _odas_rows(text)
     if suffix in (".json", ".yaml", ".yml"):
         return _structured_rows((json.loads if suffix == ".json" else yaml.safe_load)(text))
     return _delimited_rows(text)

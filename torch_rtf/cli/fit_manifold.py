@@ -6,8 +6,10 @@ from torch_rtf.cli.building import calibration_from, model_target
 from torch_rtf.cli.errors import about
 from torch_rtf.cli.jobs import Options
 from torch_rtf.files import check_target
-from torch_rtf.manifold.rtf_manifold import RTFManifold
+from torch_rtf.io.fitting import fit_manifold
 from torch_rtf.plots.saving import write_picture
+
+_SETTINGS = "reference_channel", "n_fft", "epsilon", "rank", "joint"
 
 
 def run(request: Request, options: Options) -> int:
@@ -15,13 +17,8 @@ def run(request: Request, options: Options) -> int:
     target = model_target(request, found, "manifold")
     if check_flag("plot", options["plot"]):
         check_target(target.with_suffix(".png"), found.files)
-    settings = {
-        key: options[key] for key in ("reference_channel", "n_fft", "epsilon", "rank", "joint")
-    }
     with about(request.inputs[0]):
-        manifold = RTFManifold.from_rirs(
-            found.signals, found.sample_rate, positions=found.positions, **settings
-        )
+        manifold = fit_manifold(found, **{key: options[key] for key in _SETTINGS})
     manifold.save(target)
     if options["plot"]:
         from torch_rtf.plots.manifold import draw_manifold

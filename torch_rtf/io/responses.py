@@ -1,9 +1,7 @@
 """Sets of impulse responses or calibration recordings: folders, npz, SOFA and MIRaGe trees."""
 
-import math
 import zipfile
 from collections.abc import Iterable, Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -12,22 +10,29 @@ import torch
 from torch import Tensor
 
 from torch_rtf.acoustics.position_tables import read_table
-from torch_rtf.acoustics.propagation import unit_vectors
 from torch_rtf.checks import check_sample_rate
+from torch_rtf.files import AnyPath
 from torch_rtf.io import mirage
 from torch_rtf.io.reading import AudioFiles, natural_order, pick_channels, read_audio
+from torch_rtf.io.sofa import read_sofa
 
 _MOST_BYTES = 16 << 30
 _RESPONSE_KEYS = ("rir", "rirs", "hrir", "ir")
 _RATE_KEYS = ("sample_rate", "fs", "sr", "rate")
 _POSITION_KEYS = ("positions", "src_pos", "source_positions")
+_MICROPHONE_KEYS = ("mic_pos", "mic_positions", "mics", "array_position", "listener_position")
+# Microphones this near the origin, in metres, may be on the array's axes and not the room's.
+_NEAR_ORIGIN = 0.05
 
 
 class ResponseSet(NamedTuple):
+    """What :func:`read_responses` returns."""
+
     signals: Tensor | Iterable[Tensor]  #: ``(channel, sample)`` for each position; read lazily
     sample_rate: int
     files: list[Path]  #: one for each position, or one for all
-    positions: Tensor | None
+    positions: Tensor | None  #: ``(position, 3)`` in metres
+    centre: Tensor | None = None  #: ``(3,)``, the array's place among them, if the file states it
 
 
 def _from_folder(folder: Path, channels: list[int] | None) -> ResponseSet:
@@ -55,7 +60,8 @@ def _from_folder(folder: Path, channels: list[int] | None) -> ResponseSet:
     return ResponseSet(signals(), rate, files, None)
 
 
-Arrays = tuple[np.ndarray, object, np.ndarray | None]  #: responses, sample rate and positions
+#: Responses, sample rate, positions, and the array's centre.
+Arrays = tuple[np.ndarray, object, np.ndarray | None, np.ndarray | None]
 
 
 def _check_size(unpacked_bytes: int) -> None:
@@ -68,42 +74,33 @@ def _from_npz(path: Path) -> Arrays:
         _check_size(sum(each.file_size for each in archive.infolist()))
     with np.load(path, allow_pickle=False) as stored:
         only_key = stored.files if len(stored.files) == 1 else []
-        responses, rate, positions = (
+        responses, rate, positions, microphones = (
             next((stored[key] for key in keys if key in stored), None)
-            for keys in ((*_RESPONSE_KEYS, *only_key), _RATE_KEYS, _POSITION_KEYS)
+            for keys in ((*_RESPONSE_KEYS, *only_key), _RATE_KEYS, _POSITION_KEYS, _MICROPHONE_KEYS)
         )
         if responses is None:
             raise ValueError(f"it has the arrays {stored.files}, and none is named rir")
-    return responses, None if rate is None else rate.item(), positions
+    return responses, None if rate is None else rate.item(), positions, _centre_of(microphones)
+
+
+def _centre_of(microphones: np.ndarray | None) -> np.ndarray | None:
+    """From ``(channel, 3)`` or ``(3,)``, or from pyroomacoustics' ``(3, channel)``."""
+    if microphones is None or microphones.ndim > 2:
+        return None
+    rows = np.atleast_2d(microphones).astype(float)
+    # With three microphones either way fits, and the right one keeps them together.
+    options = [each for each in (rows, rows.T) if each.shape[1] == 3]
+    centre = min(options, key=lambda each: np.ptp(each, 0).max(), default=np.zeros((1, 3))).mean(0)
+    return centre if np.linalg.norm(centre) > _NEAR_ORIGIN else None
 
 
 def _from_sofa(path: Path) -> Arrays:
-    if not find_spec("netCDF4"):
-        raise ValueError("the SOFA reader is missing: pip install 'torch_rtf[sofa]'")
-    from netCDF4 import Dataset
-
-    with Dataset(path) as sofa:
-        sofa.set_auto_mask(False)
-        stored = [sofa[name] for name in ("Data.IR", "Data.Delay", "SourcePosition")]
-        _check_size(8 * sum(math.prod(each.shape) for each in stored))
-        responses, delays, positions = (each[:] for each in stored)
-        rate = check_sample_rate(float(sofa["Data.SamplingRate"][0]))
-        if stored[2].Type.lower() == "spherical":
-            azimuths, elevations, radii = torch.from_numpy(positions).T
-            positions = (radii[:, None] * unit_vectors(azimuths, elevations)).numpy()
-    if not (np.abs(delays) <= rate).all():
-        raise ValueError("a delay is over a second long")
-    if delays.any():
-        delays = delays - min(delays.min(), 0)
-        size = responses.shape[-1] + int(delays.max()) + 64
-        _check_size(8 * responses[..., 0].size * size)
-        turn = np.exp(-2j * np.pi * np.fft.rfftfreq(size) * delays[..., None])
-        responses = np.fft.irfft(np.fft.rfft(responses, size) * turn, size)
-    return responses, rate, positions if np.ptp(positions, 0).any() else None
+    responses, rate, positions, is_placed = read_sofa(path, _check_size)
+    return responses, rate, positions, np.zeros(3) if is_placed else None
 
 
 def _checked(arrays: Arrays, path: Path, sample_rate: int | None) -> ResponseSet:
-    responses, rate, positions = arrays
+    responses, rate, positions, centre = arrays
     if responses.ndim != 3 or not responses.size or responses.dtype.kind not in "fiu":
         found = f"{responses.dtype} {responses.shape}"
         raise ValueError(f"it holds {found}, not real (position, channel, tap)")
@@ -115,6 +112,7 @@ def _checked(arrays: Arrays, path: Path, sample_rate: int | None) -> ResponseSet
         check_sample_rate(sample_rate if rate is None else rate),
         [path],
         torch.from_numpy(np.array(positions, np.float32)) if has_rows else None,
+        torch.from_numpy(centre).float() if has_rows and centre is not None else None,
     )
 
 
@@ -134,33 +132,43 @@ def _from_file(path: Path, channels: list[int] | None, sample_rate: int | None) 
     return found if channels is None else found._replace(signals=signals[:, picked])
 
 
-def _positions_for(found: ResponseSet, path: Path) -> Tensor:
-    """By file name where the table's names are those of the files, and else in order."""
-    positions, names = read_table(path)
+def _positions_for(found: ResponseSet, path: AnyPath) -> Tensor:
     if isinstance(found.signals, Tensor):
-        count = len(found.signals)
+        count, positions = len(found.signals), read_table(path).positions
     else:
-        count, rows = len(found.files), {name: row for row, name in enumerate(names or ())}
-        matched = [rows.get(each.name, rows.get(each.stem)) for each in found.files]
-        if None not in matched:
-            return positions[torch.tensor(matched)]
-        if any(each is not None for each in matched):
-            raise ValueError(f"{path} has no row for {found.files[matched.index(None)].name}.")
+        count, positions = (
+            len(found.files),
+            read_table(path, [f.name for f in found.files]).positions,
+        )
     if len(positions) != count:
         raise ValueError(f"{path} has {len(positions)} rows, but there are {count} positions.")
     return positions
 
 
 def read_responses(
-    source: Path,
+    source: AnyPath,
     *,
-    positions: Path | None = None,
+    positions: AnyPath | None = None,
     channels: list[int] | None = None,
     sample_rate: int | None = None,
     mirage_array: int = 2,
     mirage_t60: int | None = None,
 ) -> ResponseSet:
-    """``sample_rate`` is for an npz file that does not state its own."""
+    """An impulse response or clean recording for each position of a talker.
+
+    Args:
+        source: A folder with a WAV or FLAC file for each position, an npz or SOFA file, or a
+            MIRaGe tree.
+        positions: A table with a row for each position. It replaces the source's own.
+        channels: Those to read, counted from 0.
+        sample_rate: In Hz, for an npz file that does not state its own.
+        mirage_array: Which array of a MIRaGe tree, from 1 to 6.
+        mirage_t60: Which T60 of a MIRaGe tree, in ms, if it holds several.
+
+    Returns:
+        The signals, their rate, files and positions. A SOFA file's are on the listener's own axes.
+    """
+    source = Path(source)
     if not source.exists():
         raise FileNotFoundError(f"{source} does not exist.")
     if not source.is_dir():
@@ -174,6 +182,6 @@ def read_responses(
             f"{source} is at {found.sample_rate} Hz, not {sample_rate} Hz. Leave sample_rate out: "
             "the result serves recordings at any rate."
         )
-    return (
-        found if positions is None else found._replace(positions=_positions_for(found, positions))
-    )
+    if positions is None:
+        return found
+    return found._replace(positions=_positions_for(found, positions), centre=None)

@@ -11,7 +11,7 @@ from torch_rtf import storage
 from torch_rtf.acoustics import geometry, propagation
 from torch_rtf.acoustics.array_model import ArrayModel
 from torch_rtf.acoustics.stft import check_n_fft
-from torch_rtf.checks import batch_shape, check_choice, check_number, check_sample_rate
+from torch_rtf.checks import batch_shape, check_choice, check_flag, check_number, check_sample_rate
 from torch_rtf.files import AnyPath
 from torch_rtf.mixture import densities, entries, layout
 from torch_rtf.mixture.densities import DENSITIES, Components
@@ -33,13 +33,32 @@ def _with_noise(table: Tensor, noise: Tensor | None, density: str, exact: bool) 
     return table
 
 
+def _checked_centre(centre: Tensor | Sequence[float] | None) -> Tensor | None:
+    if centre is None:
+        return None
+    point = torch.as_tensor(centre, dtype=torch.float32)
+    if point.shape != (3,) or not point.isfinite().all():
+        raise ValueError(f"centre must be x, y and z in metres, such as [4,3,1], not {centre}.")
+    return point
+
+
 def _factors_of(table: Tensor) -> Tensor:
     factors = table if table.ndim == 3 else torch.linalg.cholesky(table)
     return torch.view_as_real(factors.to(torch.complex64).contiguous())
 
 
 class SpatialDictionary(ArrayModel):
-    """Made by :meth:`from_geometry`, :meth:`from_rirs`, :meth:`from_recordings` or :meth:`load`."""
+    """A density of the array's direction vectors for the noise, and for each talker position.
+
+    This is eq. 3 of Ito et al. (2017). Make one with :meth:`from_geometry`, :meth:`from_rirs`,
+    :meth:`from_recordings` or :meth:`load`.
+
+    Args:
+        factors: The entries, as ``roots`` holds them.
+        places: Where the positions lie.
+        sample_rate: In Hz.
+        is_physical: Whether the entries come from a geometry, and so lack the microphones' gains.
+    """
 
     kind = "dictionary"
     #: Watson: ``(entry, freq, channel, 2)``, √κ a. cACG: ``(entry, freq, channel, channel, 2)``, a
@@ -61,7 +80,7 @@ class SpatialDictionary(ArrayModel):
     @classmethod
     def from_geometry(
         cls,
-        mic_positions: Tensor | Sequence[Sequence[float]] | str,
+        mic_positions: geometry.Geometry,
         sample_rate: int,
         *,
         n_fft: int | None = None,
@@ -72,10 +91,10 @@ class SpatialDictionary(ArrayModel):
         noise: Tensor | None = None,
         trainable: bool = False,
     ) -> Self:
-        """Physical entries.
+        """Entries from free-field propagation (Ito et al., 2017, eq. 5-8).
 
         Args:
-            mic_positions: ``(channel, 3)`` in metres, or a preset's name.
+            mic_positions: ``(channel, 3)`` in metres, a table's path, or a preset's name.
             sample_rate: In Hz.
             n_fft: The default is about 64 ms. The hop is a quarter of it.
             density: ``"cacg"``, or the paper's ``"watson"``.
@@ -84,6 +103,9 @@ class SpatialDictionary(ArrayModel):
             distance: In metres, for spherical waves. The default is plane waves.
             noise: A ``(channel, sample)`` recording of noise alone, to learn entry 0 from.
             trainable: Whether the entries are parameters.
+
+        Returns:
+            A dictionary with the noise as entry 0, and an entry for each direction.
         """
         sample_rate = check_sample_rate(sample_rate)
         microphones = geometry.checked_microphones(mic_positions)
@@ -122,6 +144,7 @@ class SpatialDictionary(ArrayModel):
         sample_rate: int,
         *,
         positions: Tensor | None = None,
+        centre: Tensor | Sequence[float] | None = None,
         n_fft: int | None = None,
         density: str = "cacg",
         noise: Tensor | None = None,
@@ -129,14 +152,25 @@ class SpatialDictionary(ArrayModel):
         trainable: bool = False,
         are_responses: bool = False,
     ) -> Self:
-        """Data-driven entries, from one clean ``(channel, sample)`` recording for each position.
+        """Entries learned from a clean recording at each position (Ito et al., 2017, sec. III-A).
 
         Args:
-            positions: ``(position, 3)`` from the array's centre, which gives speakers azimuths.
+            recordings: ``(position, channel, sample)``, or an iterable of ``(channel, sample)``.
+            sample_rate: In Hz.
+            positions: ``(position, 3)`` in metres, which gives speakers azimuths.
+            centre: ``(3,)``, the array's place among the positions. The default is the origin,
+                unless they look like room coordinates: then they are left out, with a warning.
+            n_fft: The default is about 64 ms. The hop is a quarter of it.
+            density: ``"cacg"``, or the paper's ``"watson"``.
+            noise: A ``(channel, sample)`` recording of noise alone, to learn entry 0 from.
             exact: ``False`` takes the paper's formula for a Watson's κ.
-            are_responses: What :meth:`from_rirs` sets. The other options are as in
-                :meth:`from_geometry`.
+            trainable: Whether the entries are parameters.
+            are_responses: What :meth:`from_rirs` sets.
+
+        Returns:
+            A dictionary with the noise as entry 0, and an entry for each recording.
         """
+        exact = check_flag("exact", exact)
         sample_rate, density = (
             check_sample_rate(sample_rate),
             check_choice("density", density, DENSITIES),
@@ -145,52 +179,110 @@ class SpatialDictionary(ArrayModel):
         scatter = entries.scatters(
             recordings, "the calibration", n_fft, are_responses=are_responses
         )
-        if positions is None:
-            places = layout.by_likeness(scatter[:, : 1 + _SPEECH_HZ * n_fft // sample_rate])
-        else:
-            places = layout.of_positions(geometry.checked_sources(positions, len(scatter)))
+        if positions is not None:
+            positions = geometry.checked_sources(positions, len(scatter))
+        speech_band = scatter[:, : 1 + _SPEECH_HZ * n_fft // sample_rate]
+        places = layout.of_calibration(speech_band, positions, _checked_centre(centre))
         table = _with_noise(entries.learned(scatter, density, exact), noise, density, exact)
         made = cls(_factors_of(table), places, sample_rate, is_physical=False)
         return made.make_trainable() if trainable else made
 
     @classmethod
     def from_rirs(cls, rirs: Tensor | Iterable[Tensor], sample_rate: int, **options: Any) -> Self:
-        """As :meth:`from_recordings`, from ``(position, channel, tap)`` impulse responses."""
+        """Entries learned from an impulse response at each position.
+
+        Args:
+            rirs: ``(position, channel, tap)``, or an iterable of ``(channel, tap)``.
+            sample_rate: In Hz.
+            options: As in :meth:`from_recordings`.
+
+        Returns:
+            A dictionary with the noise as entry 0, and an entry for each response.
+        """
         return cls.from_recordings(rirs, sample_rate, are_responses=True, **options)
 
     def make_trainable(self) -> Self:
+        """Turns the entries into a parameter, in place, and returns this dictionary."""
         self.roots = nn.Parameter(self.roots)
         return self
 
     def save(self, path: AnyPath) -> None:
+        """Writes a safetensors file, whole or not at all.
+
+        Args:
+            path: The file.
+        """
         self._save(path, "density", "is_physical", "mirror")
 
     @classmethod
     def load(cls, path: AnyPath) -> Self:
+        """Opens what :meth:`save` wrote, in this release or an earlier one.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The dictionary, on the CPU.
+        """
         state, settings = storage.load(path, cls.kind)
         places = Layout(state["separation"], state.get("angles"), settings["mirror"])
         rate, is_physical = settings["sample_rate"], settings["is_physical"]
         return cls(state["roots"], places, rate, is_physical=is_physical)
 
     def position_nearest(self, azimuth: float) -> int:
-        """On a line array, to the azimuth or to its mirror image."""
+        """Where the dictionary has azimuths, the position nearest to one.
+
+        Args:
+            azimuth: In degrees. On a line array its mirror image counts too.
+
+        Returns:
+            The position's index, which is one less than its entry's.
+        """
         assert self.angles is not None
         options = [azimuth] if self.mirror is None else [azimuth, 2 * self.mirror - azimuth]
         closeness = (self.angles[:, :1] - self.angles.new_tensor(options)).deg2rad().cos()
         return int(closeness.amax(1).argmax())
 
     def cholesky_factors(self, dtype: torch.dtype = torch.float32) -> Tensor:
+        """The entries as complex numbers.
+
+        Args:
+            dtype: Their real precision.
+
+        Returns:
+            ``(entry, freq, channel, channel)`` for the cACG, and ``(entry, freq, channel)``, √κ
+            a, for the Watson.
+        """
         return torch.view_as_complex(self.roots.to(dtype))
 
     def factors_at(self, sample_rate: int, n_fft: int, entries: list[int] | slice) -> Tensor:
-        """These entries at the nearest bin to each of another STFT's, as far up as both reach."""
+        """Some entries at the nearest bin to each of another STFT's, as far up as both reach.
+
+        Args:
+            sample_rate: Of the other STFT, in Hz.
+            n_fft: Its frame length.
+            entries: Which ones.
+
+        Returns:
+            As :meth:`cholesky_factors`, without gradients.
+        """
         factors = self.cholesky_factors().detach()[entries]
         step = (sample_rate / n_fft) / (self.sample_rate / self.n_fft)
         nearest = (int(index * step + 0.5) for index in range(n_fft // 2 + 1))
         return factors[:, [each for each in nearest if each < factors.shape[1]]]
 
     def covariances_at(self, sample_rate: int, n_fft: int, positions: list[int]) -> Tensor:
-        """``(1 + position, freq, channel, channel)``: the noise and these positions as cACGs."""
+        """The noise and some positions as cACG covariances, on another STFT's bins.
+
+        Args:
+            sample_rate: Of the other STFT, in Hz.
+            n_fft: Its frame length.
+            positions: Their indices.
+
+        Returns:
+            ``(1 + position, freq, channel, channel)`` with a mean diagonal of 1. Bins above the
+            dictionary's range hold the identity.
+        """
         factors = self.factors_at(sample_rate, n_fft, [0, *(each + 1 for each in positions)])
         identity = torch.eye(self.channels, dtype=factors.dtype, device=factors.device)
         if self.density == "watson":
@@ -201,19 +293,39 @@ class SpatialDictionary(ArrayModel):
         return torch.cat([load_diagonal(known, 0).matrices, unknown], 1)
 
     def components_of(self, factors: Tensor) -> Components:
-        """For any part of :meth:`cholesky_factors`: some entries, bins or microphones."""
+        """The densities of any part of the entries.
+
+        Args:
+            factors: Some entries, bins or microphones of :meth:`cholesky_factors`.
+
+        Returns:
+            The components that the mixture's EM evaluates.
+        """
         if self.density == "watson":
             return densities.watson(factors)
         return densities.cacg(matmul(factors, factors.mH), 0.0)
 
     def components_for(self, specgram: Tensor) -> Components:
+        """The densities of all entries, for a specgram that must fit the dictionary.
+
+        Args:
+            specgram: ``(..., channel, freq, time)``
+
+        Returns:
+            The components that the mixture's EM evaluates, in the specgram's precision.
+        """
         self.check_signal("specgram", specgram, *specgram.shape[-3:-1])
         return self.components_of(self.cholesky_factors(real_dtype(specgram)))
 
     def forward(self, specgram: Tensor) -> Tensor:
-        """``(..., channel, freq, time)`` to log densities ``(..., entry, freq, time)``.
+        """Each entry's log density of each bin's direction (Ito et al., 2017, eq. 1-3).
 
-        Entry 0 is the noise. A silent bin has the uniform density in every entry.
+        Args:
+            specgram: ``(..., channel, freq, time)``
+
+        Returns:
+            ``(..., entry, freq, time)``. Entry 0 is the noise. A silent bin has the uniform
+            density in every entry.
         """
         batch_shape(specgram=specgram)
         components = self.components_for(specgram)

@@ -1,5 +1,6 @@
 """Where a dictionary's positions lie, and how far apart the array sees them. All in degrees."""
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,13 @@ from torch_rtf.acoustics.propagation import unit_vectors
 from torch_rtf.checks import check_integer
 from torch_rtf.mixture.entries import DIFFUSE_LOADING, MOST_ENTRIES
 from torch_rtf.numerics import load_diagonal, scale, trace
+
+# Degrees. Positions that all lie closer together than this could hardly seat two talkers.
+_NARROWEST_VIEW = 45
+# Distances that vary by less than this share were measured from the origin.
+_SAME_DISTANCE = 0.05
+# From this many positions on, a correlation with the responses' likeness tells two origins apart.
+_ENOUGH_POSITIONS, _CLEARLY_BETTER = 6, 0.15
 
 
 class Layout(NamedTuple):
@@ -29,16 +37,17 @@ def grid(
     azimuths: int | Sequence[float], elevations: float | Sequence[float], axis: Tensor | None
 ) -> Tensor:
     """``(position, 2)``. A line array gets half a circle: the rest is its mirror image."""
-    if not isinstance(azimuths, int):
-        around = torch.as_tensor(azimuths, dtype=torch.float64).flatten()
-    else:
-        count = check_integer("azimuths", azimuths, 2, MOST_ENTRIES)
+    around = torch.as_tensor(azimuths, dtype=torch.float64)
+    if not around.ndim:
+        if not (number := float(around)).is_integer():
+            raise ValueError(f"azimuths is a count, or a list in degrees such as [{number:g}].")
+        count = check_integer("azimuths, unless it is a list,", int(number), 2, MOST_ENTRIES)
         around = torch.arange(count, dtype=torch.float64) * (360 / count)
         if axis is not None:
             cosines = torch.linspace(1, -1, count // 2 + 1, dtype=torch.float64)
             around = (cosines.acos() + axis[1].atan2(axis[0])).rad2deg()
     up = torch.as_tensor(elevations, dtype=torch.float64).flatten()
-    angles = torch.cartesian_prod(up, around % 360).flip(-1)
+    angles = torch.cartesian_prod(up, around.flatten() % 360).flip(-1)
     if not len(angles) or not angles.isfinite().all() or (up.abs() > 90).any():
         raise ValueError("azimuths and elevations must be finite degrees, the latter within ±90.")
     return angles
@@ -70,3 +79,41 @@ def by_likeness(scatter: Tensor) -> Layout:
     sizes = overlap.diagonal().sqrt()
     cosines = (overlap / sizes / sizes[:, None]).clamp(-1, 1)
     return Layout(0.5 * cosines.acos().rad2deg().fill_diagonal_(0))
+
+
+def _are_room_coordinates(positions: Tensor, stated: Layout, heard: Layout) -> bool:
+    """Whether the origin lies away from the array, as a room's corner does."""
+    distances = positions.norm(dim=-1)
+    if distances.max() - distances.min() < _SAME_DISTANCE * distances.mean():
+        return False
+    if (positions[:, :2] > 0).all() or stated.separation.max() < _NARROWEST_VIEW:
+        return True
+    if len(positions) < _ENOUGH_POSITIONS:
+        return False
+    layouts = heard, stated, of_positions(positions - positions.mean(0))
+    is_pair = ~torch.eye(len(positions), dtype=torch.bool, device=positions.device)
+    fits = torch.stack([each.separation.to(positions)[is_pair] for each in layouts]).corrcoef()[0]
+    return bool(fits[2] > fits[1] + _CLEARLY_BETTER)
+
+
+def of_calibration(scatter: Tensor, positions: Tensor | None, centre: Tensor | None) -> Layout:
+    """From the positions where the array's place among them is known, and else by likeness.
+
+    Args:
+        scatter: ``(position, freq, channel, channel)``, over the band of speech.
+        positions: ``(position, 3)`` in metres.
+        centre: ``(3,)``, the array's place. The default is the origin, if that is plausible.
+    """
+    if positions is None:
+        return by_likeness(scatter)
+    if centre is not None:
+        return of_positions(positions - centre.to(positions))
+    stated, heard = of_positions(positions), by_likeness(scatter)
+    if not _are_room_coordinates(positions, stated, heard):
+        return stated
+    warnings.warn(
+        "The positions look like room coordinates, so speakers get no azimuths. Give the array's "
+        "place among them, as in centre=[4,3,1], or centre=[0,0,0] if it is the origin.",
+        stacklevel=3,
+    )
+    return heard

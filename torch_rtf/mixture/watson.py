@@ -12,6 +12,7 @@ _NEWTON_STEPS = 4
 
 
 def log_sphere_area(channels: int) -> float:
+    """The log of the area of the unit sphere in a complex space of so many dimensions."""
     return math.log(2) + channels * math.log(math.pi) - math.lgamma(channels)
 
 
@@ -29,15 +30,30 @@ def _log_kummer(kappa: Tensor, channels: int) -> Tensor:
 
 
 def watson_log_normaliser(concentration: Tensor, channels: int) -> Tensor:
-    """log Z in log p(z) = κ |aᴴz|² - log Z, as float64, for κ from 0 up."""
+    """log Z in the Watson density log p(z) = κ |aᴴz|² - log Z (Ito et al., 2017, eq. 2).
+
+    Args:
+        concentration: ``(...)``, κ from 0 up.
+        channels: The length of z, at least 2.
+
+    Returns:
+        ``(...)``, as float64.
+    """
     channels = check_integer("channels", channels, 2)
     return log_sphere_area(channels) + _log_kummer(concentration.double(), channels)
 
 
 def watson_concentration(eigenvalue: Tensor, channels: int, *, exact: bool = True) -> Tensor:
-    """The maximum-likelihood κ, up to 1e6, from the top eigenvalue of mean(z zᴴ).
+    """The maximum-likelihood concentration of a Watson density.
 
-    ``exact=False`` gives Ito et al.'s formula, an upper bound that is up to 18% high.
+    Args:
+        eigenvalue: ``(...)``, the largest of mean(z zᴴ) for unit vectors z.
+        channels: The length of z, at least 2.
+        exact: ``False`` gives the formula of Ito et al. (2017, sec. III-A, step 3), an upper
+            bound that is up to 18% high.
+
+    Returns:
+        ``(...)``, κ from 0 to 1e6.
     """
     c = check_integer("channels", channels, 2)
     r = eigenvalue.double().clamp(1 / c + 1e-8, 1 - (c - 1) / MOST_CONCENTRATION)
