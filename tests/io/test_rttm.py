@@ -1,6 +1,6 @@
 import pytest
 
-from torch_rtf.io.rttm import read_rttm, write_rttm
+from torch_rtf.io.rttm import read_rttm, read_rttm_of, write_rttm
 
 EXPECTED = [(0.5, 2.0, "A"), (1.25, 4.25, "é")]
 LINE = "SPEAKER {} 1 {} <NA> <NA> {} <NA> <NA>"
@@ -15,6 +15,7 @@ SAME = {
     "confidences": PLAIN.replace("A <NA>", "A 0.93"),
     "comments": ";; by hand\n# more\n" + PLAIN.replace("\n", " # first turn\n") + " ;; last",
     "other records": "SPKR-INFO talk 1 <NA> <NA> <NA> unknown A <NA>\n" + PLAIN,
+    "repeated and empty turns": f"{PLAIN}\n{LINE.format('talk', '7 0.000', 'B')}\n{PLAIN}",
     "other recordings": f"{LINE.format('talk2', '0 9', 'B')}\n{PLAIN}",
 }
 
@@ -28,7 +29,7 @@ def test_every_spelling_gives_the_same_segments(tmp_path, name):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no SPEAKER"),
+        ("LEXEME talk 1 0 1 yes lex A <NA>", "no SPEAKER"),
         ("SPEAKER talk 1 0 1 <NA> <NA> first speaker <NA>", "may hold a blank"),
         ("SPEAKER our talk 1 0 1 <NA> <NA> A <NA>", "may hold a blank"),
         (PLAIN.replace("\nSPEAKER", "\nSPEAKR"), "'SPEAKR' is no type"),
@@ -43,6 +44,37 @@ def test_an_unclear_file_names_the_cause(tmp_path, text, message):
     (tmp_path / "a.rttm").write_text(text)
     with pytest.raises(ValueError, match=rf"a\.rttm .*{message}"):
         read_rttm(tmp_path / "a.rttm", "talk")
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "audio"),
+    [
+        ("T07_U06.ENH", "T08_U06.ENH", "T07_U06"),
+        ("audio/Talk.WAV", "audio/walk.wav", "talk"),
+        ("talk_2", "talk", "talk_2.Array1"),
+        ("talk", "talk.ENH", "talk"),
+    ],
+)
+def test_a_recording_is_found_as_corpora_name_it(tmp_path, own, other, audio):
+    text = PLAIN.replace("talk", own) + "\n" + LINE.format(other, "0 9", "B")
+    (tmp_path / "a.rttm").write_text(text, "utf-8")
+    assert read_rttm_of(tmp_path / "a.rttm", audio) == EXPECTED
+
+
+@pytest.mark.parametrize("audio", ["friday", "talk_2", "talks"])
+def test_the_turns_of_another_recording_are_never_taken_silently(tmp_path, audio):
+    (tmp_path / "a.rttm").write_text(PLAIN, "utf-8")
+    with pytest.raises(ValueError, match=f"none is {audio}"):
+        read_rttm_of(tmp_path / "a.rttm", audio)
+    with pytest.warns(UserWarning, match=f"describes talk, but .* {audio}"):
+        assert read_rttm(tmp_path / "a.rttm", audio) == EXPECTED
+
+
+def test_no_turns_and_a_turn_padded_past_the_start(tmp_path):
+    write_rttm(tmp_path / "a.rttm", "talk", [])
+    assert read_rttm(tmp_path / "a.rttm", "talk") == []
+    (tmp_path / "a.rttm").write_text(LINE.format("talk", "-0.25 1", "A"))
+    assert read_rttm(tmp_path / "a.rttm") == [(0, 0.75, "A")]
 
 
 def test_the_public_files_read_and_write_as_pyannote_reads_them(data, tmp_path):

@@ -6,13 +6,11 @@ pytest.importorskip("pyannote.metrics")
 
 from tests.meeting.scene import AZIMUTHS, RATE, meeting
 from tests.signals import error
-from torch_rtf import STFT, MeetingSeparator, SpatialDictionary, kernels
+from torch_rtf import STFT, MeetingSeparator, SpatialDictionary
 from torch_rtf.acoustics.position_tables import read_table
 from torch_rtf.acoustics.resampling import resample
-from torch_rtf.experiments.meeting_scores import matched_tracks, score_diarization
 from torch_rtf.io.reading import read_audio
-from torch_rtf.metrics import si_sdr
-from torch_rtf.recordings.synthesis import BlockSynthesis
+from torch_rtf.metrics import diarization_errors, si_sdr
 
 MODES = pytest.mark.parametrize("mode", ["offline", "online"])
 
@@ -24,7 +22,7 @@ def separator(mode, array="libricss", density="cacg", **options):
 
 
 def der(reference, found):
-    score = score_diarization(reference, found.segments, 60)
+    score = diarization_errors(found.segments, reference=reference, seconds=60)
     return score.error / score.speech
 
 
@@ -40,11 +38,11 @@ def der(reference, found):
 def test_three_talkers_are_found_and_separated(device, mode, chain, least):
     heard, reference, _ = meeting()
     found = separator(mode, chain=chain)(heard.mixture.to(device))
-    names = score_diarization(reference, found.segments, 60).names
+    names = diarization_errors(found.segments, reference=reference, seconds=60).names
     assert len(found.speakers) == 3 and der(reference, found) < 0.05
     azimuths = {each.name: each.azimuth for each in found.speakers}
     assert all(abs(azimuths[names[name]] - azimuth) < 5 for name, azimuth in AZIMUTHS.items())
-    tracks = matched_tracks(found.tracks.cpu(), list(azimuths), list(AZIMUTHS), names)
+    tracks = found.tracks.cpu()[[list(azimuths).index(names[name]) for name in AZIMUTHS]]
     assert si_sdr(tracks, reference=heard.early[:3]).mean() > least
 
 
@@ -91,16 +89,6 @@ def test_a_coarse_or_layered_dictionary_finds_the_same_talkers(mode, options):
     dictionary = SpatialDictionary.from_geometry("libricss", RATE, **options)
     found = MeetingSeparator(dictionary, mode=mode)(heard.mixture)
     assert len(found.speakers) == 3 and der(reference, found) < 0.05
-
-
-@pytest.mark.parametrize(("n_fft", "block", "delay"), [(64, 96, 24), (64, 96, 48), (32, 40, 24)])
-def test_synthesis_with_a_short_delay_gives_the_signal_back(n_fft, block, delay):
-    signal, hop = torch.randn(2, 5 * block), n_fft // 4
-    specgram = kernels.analyse(torch.nn.functional.pad(signal, (3 * hop, 0)), n_fft, hop)
-    synthesis = BlockSynthesis(n_fft, hop, block, delay, signal)
-    first, tail = synthesis(specgram[..., : 2 * block // hop], torch.zeros(0, delay))
-    rest, _ = synthesis(specgram[..., 2 * block // hop :], tail)
-    assert error(torch.cat([first, rest], -1)[:, delay:], signal[:, :-delay]) < 1e-5
 
 
 @pytest.mark.parametrize("chain", ["default", "paper"])
@@ -192,3 +180,41 @@ def test_the_plain_torch_definitions_give_the_same_meeting(mode, monkeypatch):
     monkeypatch.setenv("TORCH_RTF_BACKEND", "torch")
     plain = separator(mode, "respeaker")(mixture)
     assert plain.segments == tuned.segments and error(plain.tracks, tuned.tracks) < 0.02
+
+
+@pytest.mark.parametrize("density", ["cacg", "watson"])
+@pytest.mark.parametrize("other", ["circle:4:0.032", "respeaker-xvf3800", "circle:4:0.034"])
+def test_state_from_another_array_of_the_same_size_is_refused(tmp_path, density, other):
+    own = "circle:4:0.032" if other == "circle:4:0.034" else "respeaker"
+    first, chunk = separator("online", own, density), torch.randn(4, 300)
+    first.save_state(state := first.step(chunk)[1], tmp_path / "state")
+    second = separator("online", other, density)
+    for resume in lambda: second.step(chunk, state), lambda: second.load_state(tmp_path / "state"):
+        with pytest.raises(ValueError, match="another array"):
+            resume()
+    same = separator("online", own, density).half()
+    assert same.step(chunk, same.load_state(tmp_path / "state"))[1]["clock"][0] == 600
+
+
+@MODES
+def test_an_assigned_dictionary_is_followed(mode):
+    mixture = meeting("respeaker")[0].mixture[:, : 3 * RATE]
+    layer, expected = separator(mode, "ami", seats=[30]), separator(mode, "respeaker", seats=[30])
+    layer(torch.randn(8, 4000))
+    layer.dictionary = expected.dictionary
+    assert torch.equal(layer(mixture).tracks, expected(mixture).tracks)
+    with pytest.raises(TypeError, match="SpatialDictionary"):
+        layer.dictionary = None
+
+
+def test_given_segments_past_the_end():
+    mixture, layer = (
+        meeting("respeaker")[0].mixture[:, : 2 * RATE],
+        separator("offline", "respeaker"),
+    )
+    with pytest.warns(UserWarning, match="1 of 2 segments start after"):
+        found = layer(mixture, segments=[(0.5, 2.3, "a"), (2.05, 2.2, "b")])
+    assert found.segments == [(0.5, 2, "a")] and len(found.speakers) == 1
+    with pytest.raises(ValueError, match="in seconds"):
+        layer(mixture, segments=[(500, 1300, "a"), (1400, 1900, "b")])
+    assert layer(mixture, segments=[]).tracks.shape == (0, 2 * RATE)

@@ -1,5 +1,6 @@
 """A whole meeting in two passes: who speaks when, and then what each one says."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -25,6 +26,25 @@ _PIECE, _PAPER_PIECE, _CONTEXT = 125, 16, 96
 _MARGIN = 10
 _WINDOW_SECONDS = 60
 _FIRST_PIECES, _MOST_SPEAKERS = 6, 64
+
+
+def _within(segments: Sequence[Segment], duration: float) -> list[Segment]:
+    """Sorted and cut at the recording's end. Labels often run a little past it."""
+    given = sorted(Segment(float(start), float(end), str(name)) for start, end, name in segments)
+    if bad := [each for each in given if not 0 <= each.start <= each.end]:
+        raise ValueError(
+            f"{bad[0].speaker}'s segment from {bad[0].start:g} to {bad[0].end:g} s does not "
+            f"lie within the recording's {duration:g} s."
+        )
+    kept = [each._replace(end=min(each.end, duration)) for each in given if each.start < duration]
+    late = (
+        f"{len(given) - len(kept)} of {len(given)} segments start after the end at {duration:g} s"
+    )
+    if 2 * len(kept) < len(given):
+        raise ValueError(f"{late}. Check that they are in seconds, and belong to this recording.")
+    if len(kept) < len(given):
+        warnings.warn(f"{late}, and are left out.", stacklevel=2)
+    return kept
 
 
 class OfflineMeeting:
@@ -89,16 +109,8 @@ class OfflineMeeting:
 
     def _adopt(self, segments: Sequence[Segment]) -> None:
         plan, duration = self._plan, self._stft.recording.samples / self._plan.sample_rate
-        given = sorted(
-            Segment(float(start), float(end), str(name)) for start, end, name in segments
-        )
-        if bad := [each for each in given if not 0 <= each.start <= min(each.end, duration)]:
-            raise ValueError(
-                f"{bad[0].speaker}'s segment from {bad[0].start:g} to {bad[0].end:g} s does not "
-                f"lie within the recording's {duration:g} s."
-            )
-        self.segments = [each._replace(end=min(each.end, duration)) for each in given]
-        names = list(dict.fromkeys(each.speaker for each in given))
+        self.segments = _within(segments, duration)
+        names = list(dict.fromkeys(each.speaker for each in self.segments))
         if len(names) > _MOST_SPEAKERS:
             raise ValueError(f"There are {len(names)} speakers, but the limit is {_MOST_SPEAKERS}.")
         self._active = np.zeros((self._stft.frames, len(names)), bool)

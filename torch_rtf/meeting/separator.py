@@ -1,7 +1,7 @@
 """From a meeting's array recording to who spoke when, and one track for each speaker."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from torch_rtf.checks import (
 from torch_rtf.diarization.seating import Seating
 from torch_rtf.diarization.segments import Meeting, Segment, Speaker
 from torch_rtf.files import AnyPath
+from torch_rtf.meeting.identity import check_identity, identity_of
 from torch_rtf.meeting.offline import OfflineMeeting
 from torch_rtf.meeting.online import OnlineMeeting, joined_tracks
 from torch_rtf.meeting.plan import Plan
@@ -26,6 +27,12 @@ from torch_rtf.recordings.recording import InMemory, Recording
 from torch_rtf.recordings.state import State
 
 _SECONDS_PER_READ = 10
+
+
+class _Prepared(NamedTuple):
+    key: tuple[int, int]  #: where the dictionary's entries lie in memory, and their version
+    meeting: OnlineMeeting
+    identity: State
 
 
 def _positions_of(seats: Sequence[float], dictionary: SpatialDictionary) -> list[int]:
@@ -53,7 +60,7 @@ class MeetingSeparator(nn.Module):
     """Diarization and separation by direction, for talkers who keep their seats.
 
     Args:
-        dictionary: The array's spatial dictionary.
+        dictionary: The array's spatial dictionary (Ito et al., 2017). Another may be assigned.
         mode: ``"offline"`` for the best result, or ``"online"``, which is causal.
         sample_rate: Of the recordings, in Hz. The default is the dictionary's.
         seats: Azimuths in degrees, or indices of positions if the dictionary has no azimuths. By
@@ -73,34 +80,47 @@ class MeetingSeparator(nn.Module):
         chain: str = "default",
     ) -> None:
         super().__init__()
+        self.mode = check_choice("mode", mode, ("offline", "online"))
+        self._given_rate = None if sample_rate is None else check_sample_rate(sample_rate)
+        self._seats, self._reference = seats, reference_channel
+        self._chain = check_choice("chain", chain, ("default", "paper"))
+        self._prepared: _Prepared | None = None
+        self.dictionary: SpatialDictionary = dictionary
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "dictionary":
+            self._plan, self._prepared = self._plan_for(value), None
+        super().__setattr__(name, value)
+
+    def _plan_for(self, dictionary: object) -> Plan:
         if not isinstance(dictionary, SpatialDictionary):
             raise TypeError("dictionary must be a SpatialDictionary, such as from_geometry makes.")
-        self.dictionary, self.mode = dictionary, check_choice("mode", mode, ("offline", "online"))
-        self.sample_rate = check_sample_rate(
-            dictionary.sample_rate if sample_rate is None else sample_rate
-        )
-        self._plan = Plan(
+        is_auto = self._reference == "auto"
+        return Plan(
             dictionary,
             Seating(dictionary.separation.float().numpy(force=True)),
-            self.sample_rate,
-            None if seats is None else _positions_of(seats, dictionary),
-            None
-            if reference_channel == "auto"
-            else check_reference(reference_channel, dictionary.channels),
-            check_choice("chain", chain, ("default", "paper")),
+            self._given_rate or dictionary.sample_rate,
+            None if self._seats is None else _positions_of(self._seats, dictionary),
+            None if is_auto else check_reference(self._reference, dictionary.channels),
+            self._chain,
         )
-        self._prepared: tuple[tuple[int, int], OnlineMeeting] | None = None
+
+    @property
+    def sample_rate(self) -> int:
+        """Of the recordings, in Hz."""
+        return self._plan.sample_rate
+
+    def _prepare(self) -> _Prepared:
+        """It keeps what it derives from the dictionary, until that is moved or trained."""
+        roots = self.dictionary.roots
+        key = roots.data_ptr(), 0 if roots.is_inference() else roots._version
+        if self._prepared is None or self._prepared.key != key:
+            self._prepared = _Prepared(key, OnlineMeeting(self._plan), identity_of(self._plan))
+        return self._prepared
 
     @property
     def _online(self) -> OnlineMeeting:
-        """It keeps what it derives from the dictionary, until that is moved or trained."""
-        key = (
-            self.dictionary.roots.data_ptr(),
-            0 if self.dictionary.roots.is_inference() else self.dictionary.roots._version,
-        )
-        if self._prepared is None or self._prepared[0] != key:
-            self._prepared = key, OnlineMeeting(self._plan)
-        return self._prepared[1]
+        return self._prepare().meeting
 
     @property
     def latency(self) -> float:
@@ -119,9 +139,16 @@ class MeetingSeparator(nn.Module):
 
     @torch.no_grad()
     def forward(self, waveform: Tensor, *, segments: Sequence[Segment] | None = None) -> Meeting:
-        """``(channel, sample)`` to segments, ``(speaker, sample)`` tracks, and speakers.
+        """Finds the speakers of one recording, and separates them. It gives no gradients.
 
-        Offline, ``segments`` of ``(start, end, speaker)`` replace the diarization.
+        Args:
+            waveform: ``(channel, sample)``
+            segments: Offline, ``(start, end, speaker)`` turns that replace the diarization. They
+                are cut at the recording's end.
+
+        Returns:
+            The sorted segments, ``(speaker, sample)`` tracks aligned with the waveform, and the
+            speakers in the tracks' order.
         """
         samples = self._checked(waveform)
         if not samples.shape[-1]:
@@ -138,7 +165,16 @@ class MeetingSeparator(nn.Module):
     def stream(
         self, recording: Recording, *, segments: Sequence[Segment] | None = None
     ) -> Iterator[Meeting]:
-        """:meth:`forward` a stretch at a time, in bounded memory. Each part is like a step's."""
+        """:meth:`forward` a stretch at a time, in bounded memory.
+
+        Args:
+            recording: One item that is read in pieces, such as open audio files.
+            segments: Offline, ``(start, end, speaker)`` turns that replace the diarization. They
+                are cut at the recording's end.
+
+        Returns:
+            Parts like those of :meth:`step`.
+        """
         first = recording.read(0, 1)[0]
         self.dictionary.check_signal("The recording", first, len(first))
         if self.mode == "offline":
@@ -158,35 +194,31 @@ class MeetingSeparator(nn.Module):
             yield part
         yield self.flush(state)
 
-    def _signature(self) -> list[int]:
-        plan, dictionary = self._plan, self.dictionary
-        return [
-            plan.sample_rate,
-            plan.n_fft,
-            dictionary.channels,
-            len(dictionary.separation),
-            plan.chain == "paper",
-        ]
-
     def _resumed(self, state: State | None) -> State:
         if self.mode != "online":
             raise ValueError('step and flush need mode="online".')
         like = self.dictionary.roots.new_zeros(self.dictionary.channels, 0, dtype=torch.float32)
+        identity = self._prepare().identity
         if state is None:
-            return self._online.start(like) | {"signature": torch.tensor(self._signature())}
-        if "signature" not in state or state["signature"].tolist() != self._signature():
-            raise ValueError("This state is from a separator with another array, rate or chain.")
+            return self._online.start(like) | identity
+        check_identity(state, identity)
+        state = state | identity
         if state["waiting"].device != like.device:
             return {name: each.to(like.device) for name, each in state.items()}
         return state
 
     @torch.no_grad()
     def step(self, chunk: Tensor, state: State | None = None) -> tuple[Meeting, State]:
-        """Takes ``(channel, sample)`` of any length. The given state is left as it was.
+        """Online, takes the next samples. Chunks of any size give the same result.
+
+        Args:
+            chunk: ``(channel, sample)`` of any length.
+            state: From the last step, or ``None`` to begin. It is left as it was. State from
+                another array or dictionary is refused.
 
         Returns:
-            The segments that have just ended, the tracks' next samples for all speakers so far, and
-            those speakers; and the new state, a flat dictionary of tensors.
+            The segments that have just ended, the tracks' next ``(speaker, sample)`` for all
+            speakers so far, and those speakers; and the new state, a flat dictionary of tensors.
         """
         samples, state = self._checked(chunk), self._resumed(state)
         if not samples.isfinite().all():
@@ -195,26 +227,54 @@ class MeetingSeparator(nn.Module):
 
     @torch.no_grad()
     def flush(self, state: State | None) -> Meeting:
-        """The rest of the tracks, and the segments that are still open."""
+        """Ends a stream.
+
+        Args:
+            state: From the last step.
+
+        Returns:
+            The segments that were still open, the rest of the tracks, and the speakers.
+        """
         state = self._resumed(state)
         return self._online.step(state["waiting"][:, :0], state, is_last=True)[0]
 
     def speaking(self, state: State) -> list[Speaker]:
-        """Who is speaking at the end of what has been handled."""
-        speakers = self._online.speakers(state)
+        """Who is speaking at the end of what has been handled.
+
+        Args:
+            state: From the last step.
+
+        Returns:
+            Those of the speakers so far whose segment is open.
+        """
+        speakers = self._online.speakers(self._resumed(state))
         return [speakers[seat] for seat in np.flatnonzero(state["opened"].numpy(force=True) >= 0)]
 
     def save_state(self, state: State, path: AnyPath) -> None:
+        """Writes a stream's state as a safetensors file, whole or not at all.
+
+        Args:
+            state: From the last step.
+            path: The file.
+        """
         settings = {
             "sample_rate": self.sample_rate,
             "n_fft": self._plan.n_fft,
             "channels": self.dictionary.channels,
         }
-        storage.save(
-            path, "meeting state", {name: each.clone() for name, each in state.items()}, **settings
-        )
+        # Before the first speaker some tensors are empty, with strides that cannot be stored.
+        copies = {k: each.clone(memory_format=torch.contiguous_format) for k, each in state.items()}
+        storage.save(path, "meeting state", copies, **settings)
 
     def load_state(self, path: AnyPath) -> State:
+        """Opens what :meth:`save_state` wrote, in this release or an earlier one.
+
+        Args:
+            path: The file. State from another array, sample rate or chain is refused.
+
+        Returns:
+            The state for the next :meth:`step`, on the dictionary's device.
+        """
         return self._resumed(storage.load(path, "meeting state")[0])
 
     def extra_repr(self) -> str:
