@@ -3,9 +3,10 @@ import torch
 
 from tests.signals import array_recording, error
 from torch_rtf import Enhancer
-from torch_rtf.enhancement import tracking
+from torch_rtf.enhancement import statistics, tracking
 from torch_rtf.metrics import si_sdr
 from torch_rtf.recordings import batches, blocks
+from torch_rtf.recordings.recording import InMemory
 
 RATE = 16_000
 WAYS = pytest.mark.parametrize(
@@ -141,14 +142,56 @@ def test_a_padded_item_equals_the_item_alone(device):
     assert error(output[2], Enhancer(RATE)(batch[2])) < 1e-4
 
 
+def test_the_reference_ignores_padding_and_refuses_nan(device):
+    batch, layer = sum(array_recording(2)), Enhancer(RATE)
+    batch[0, 1:, :40_000] += 0.5 * batch.std() * torch.randn(3, 40_000)
+    batch[0, 0, 40_000:] = 100 * batch.std() * torch.randn(24_000)
+    batch[0, 0, -1] = torch.nan
+    references = layer.reference_of(batch, lengths=torch.tensor([40_000, 64_000]))
+    assert references.tolist() == [0, layer.reference_of(batch[1])]
+    with pytest.raises(ValueError, match="NaN"):
+        layer.reference_of(batch[0])
+
+
+def test_a_stream_is_the_forward_pass_in_stretches(device):
+    batch, layer = sum(array_recording(2, seconds=2)), Enhancer(RATE)
+    expected = layer(batch)
+    reference, parts = layer.stream(batch[0])
+    assert reference == layer.reference_of(batch[0])
+    assert error(torch.cat(list(parts)), expected[0]) < 1e-4
+    batch[1, 2, 500] = torch.nan
+    with pytest.raises(ValueError, match="NaN"):
+        layer.stream(InMemory(batch[1:]))
+    with pytest.warns(RuntimeWarning, match="1 of 2 items"):
+        output = torch.cat(list(layer.stream(batch)[1]), -1)
+    assert error(output[0], expected[0]) < 1e-4 and output[1].isnan().all()
+
+
+def first_result(function):
+    results = []
+
+    def repeat(*arguments):
+        results[:] = results or [function(*arguments)]
+        return results[0]
+
+    return repeat
+
+
 @WAYS
-def test_gradients_reach_the_waveform(device, window, noise):
+def test_gradients_match_finite_differences(device, window, noise, monkeypatch):
+    # Autograd takes these two decisions as constants, so the nearby points get the same ones.
+    monkeypatch.setattr(statistics, "find_noise", first_result(statistics.find_noise))
+    monkeypatch.setattr(tracking, "_movement", first_result(tracking._movement))
     mixture = sum(moving(4)).double().requires_grad_()
-    layer, direction = Enhancer(RATE, reference_channel=0, window=window), mixture.detach()
-    power = layer(mixture, noise=noise).square().sum()
-    (gradient,) = torch.autograd.grad(power, mixture)
-    # The output scales with the input, so the slope along the input itself is known.
-    assert (gradient * direction).sum().item() == pytest.approx(2 * power.item(), rel=1e-3)
+    layer = Enhancer(RATE, reference_channel=0, window=window)
+    direction, weights = (
+        mixture.detach().std() * torch.randn_like(mixture),
+        torch.randn_like(mixture[0]),
+    )
+    (gradient,) = torch.autograd.grad(layer(mixture, noise=noise) @ weights, mixture)
+    ahead, behind = (layer(mixture.detach() + h * direction, noise=noise) for h in (1e-7, -1e-7))
+    slope = (ahead - behind) @ weights / 2e-7
+    assert (gradient * direction).sum().item() == pytest.approx(slope.item(), rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """From an array recording to enhanced speech."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Literal
 
@@ -17,12 +16,13 @@ from torch_rtf.enhancement.statistics import covariance_over, found_noise
 from torch_rtf.manifold.rtf_manifold import RTFManifold
 from torch_rtf.recordings.batches import as_items, check_channels, in_groups
 from torch_rtf.recordings.blocks import HOPS_PER_FRAME, Block, BlockSTFT
-from torch_rtf.recordings.channel_selection import ChannelSelection, select_channels
+from torch_rtf.recordings.channel_selection import ChannelSelection
 from torch_rtf.recordings.recording import InMemory, Recording
+from torch_rtf.recordings.screening import Screened, screened
 
 
 class Enhancer(nn.Module):
-    """Noise covariance, GEVD and MVDR, from waveform to waveform.
+    """Noise covariance, GEVD and MVDR (Sofer et al., 2021, eq. 4-6 and 19), on waveforms.
 
     Args:
         sample_rate: In Hz.
@@ -62,49 +62,75 @@ class Enhancer(nn.Module):
     def forward(
         self, waveform: Tensor, *, noise: Intervals | None = None, lengths: Tensor | None = None
     ) -> Tensor:
-        """Enhance ``(..., channel, sample)`` to ``(..., sample)``, aligned with it.
+        """The speech at the reference microphone, with less noise.
 
         Args:
-            waveform: NaN or infinity is an error. In a batch that also has good items, it is a
-                warning, and the bad items come out as NaN.
+            waveform: ``(..., channel, sample)``. NaN or infinity is an error. In a batch that also
+                has good items, it is a warning, and the bad items come out as NaN.
             noise: ``(start, end)`` in seconds, or a list of those, where every item holds noise
                 alone. By default the noise is found from the recording.
             lengths: ``(...)``, the valid samples. The output is zero after them.
+
+        Returns:
+            ``(..., sample)``, aligned with the waveform. Gradients pass through the covariances and
+            filters. The found noise mask and the judgement of movement are constants to them.
         """
-        items = as_items(waveform)
-        outputs, broken = [], 0
-        for group in in_groups(items, lengths, waveform.shape[:-2]):
-            spans = self._spans(noise, group.shape[-1])
-            found = select_channels(InMemory(group), self.sample_rate)
-            is_broken = ~found.level.isfinite()
-            if count := int(is_broken.sum()):
-                group = group.masked_fill(is_broken[:, None, None], 0)
-                found = select_channels(InMemory(group), self.sample_rate)
-            padding = group.new_zeros(len(group), items.shape[-1] - group.shape[-1])
-            output = torch.cat([*self._enhance(InMemory(group), found, spans), padding], -1)
-            outputs.append(output.masked_fill(is_broken[:, None], torch.nan) if count else output)
-            broken += count
-        if broken and broken == len(items):
-            raise ValueError("waveform holds NaN or infinite samples. Repair or cut them first.")
-        if broken:
-            message = f"{broken} of {len(items)} items hold NaN or infinite samples and give NaN."
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+        items, outputs = as_items(waveform), []
+        for group in screened(self._groups(waveform, lengths), self.sample_rate):
+            padding = items.new_zeros(
+                len(group.is_broken), items.shape[-1] - group.recording.samples
+            )
+            outputs.append(torch.cat([*self._stretches(group, noise), padding], -1))
         output = torch.cat(outputs) if outputs else items[:, 0]
         return output.reshape(*waveform.shape[:-2], items.shape[-1]).to(waveform.dtype)
 
-    def reference_of(self, waveform: Tensor) -> Tensor:
-        """``(...)``, the channel whose speech :meth:`forward` estimates."""
-        found = select_channels(InMemory(as_items(waveform)), self.sample_rate)
-        return self._reference(found).reshape(waveform.shape[:-2])
+    def reference_of(self, waveform: Tensor, *, lengths: Tensor | None = None) -> Tensor:
+        """The channel whose speech :meth:`forward` estimates.
+
+        Args:
+            waveform: ``(..., channel, sample)``. NaN is treated as in :meth:`forward`.
+            lengths: ``(...)``, the valid samples.
+
+        Returns:
+            ``(...)``, counted from 0.
+        """
+        groups = screened(self._groups(waveform, lengths), self.sample_rate)
+        none = waveform.new_zeros(0, dtype=torch.int64)
+        references = torch.cat([none, *(self._reference(each.selection) for each in groups)])
+        return references.reshape(waveform.shape[:-2])
 
     def stream(
-        self, recording: Recording, *, noise: Intervals | None = None
+        self, recording: Recording | Tensor, *, noise: Intervals | None = None
     ) -> tuple[Tensor, Iterator[Tensor]]:
-        """The references, and :meth:`forward`'s output a stretch at a time, in bounded memory."""
-        spans = self._spans(noise, recording.samples)
-        found = select_channels(recording, self.sample_rate)
-        check_channels(found.quality.shape[-1])
-        return self._reference(found), self._enhance(recording, found, spans)
+        """:meth:`forward`'s output a stretch at a time, in bounded memory.
+
+        Args:
+            recording: Items that are read in pieces, such as open audio files, or a
+                ``(..., channel, sample)`` waveform. NaN is treated as in :meth:`forward`.
+            noise: As in :meth:`forward`.
+
+        Returns:
+            The ``(item,)`` references, and consecutive ``(item, sample)`` stretches. A waveform's
+            have its batch axes in place of the items.
+        """
+        if isinstance(recording, Tensor):
+            batch, dtype = recording.shape[:-2], recording.dtype
+            references, parts = self.stream(InMemory(as_items(recording)), noise=noise)
+            return references.reshape(batch), (p.reshape(*batch, -1).to(dtype) for p in parts)
+        (group,) = screened([recording], self.sample_rate)
+        check_channels(group.selection.quality.shape[-1])
+        return self._reference(group.selection), self._stretches(group, noise)
+
+    @staticmethod
+    def _groups(waveform: Tensor, lengths: Tensor | None) -> list[Recording]:
+        return list(map(InMemory, in_groups(as_items(waveform), lengths, waveform.shape[:-2])))
+
+    def _stretches(self, group: Screened, noise: Intervals | None) -> Iterator[Tensor]:
+        recording, selection, is_broken = group
+        parts = self._enhance(recording, selection, self._spans(noise, recording.samples))
+        if not is_broken.any():
+            return parts
+        return (each.masked_fill(is_broken[:, None], torch.nan) for each in parts)
 
     def _spans(self, noise: Intervals | None, samples: int) -> list[range] | None:
         return (
