@@ -1,5 +1,6 @@
 """The other beamformers, and a whole training step, beside their peers. 8 × 4 s, 8 microphones."""
 
+from collections import defaultdict
 from functools import partial
 from importlib.util import find_spec
 
@@ -15,8 +16,11 @@ from benchmarks.measure import (
     print_table,
     race,
 )
-from torch_rtf import STFT, MaskBeamformer
-from torch_rtf.experiments.training import MaskNetwork, loss_of
+from torch_rtf import STFT, MaskBeamformer, metrics
+from torch_rtf.enhancement.front_end import FrontEnd, MaskNetwork
+from torch_rtf.experiments.clips import Batch, collate
+from torch_rtf.experiments.recipe import Recipe
+from torch_rtf.experiments.training import loss_of
 
 
 def plain(name: str, specgram: Tensor, mask_s: Tensor, mask_n: Tensor) -> Tensor:
@@ -127,3 +131,52 @@ def training_step(device: torch.device) -> None:
         [name, milliseconds(each), f"{each / times['ours']:.1f}×"] for name, each in times.items()
     )
     print_table("A training step with the recipe's network", ["beamformer", "ms", ""], rows)
+
+
+def _gains(batch: Batch, output: Tensor) -> list[float]:
+    """SI-SDR in dB and STOI in points, over those of the reference microphone."""
+    pair, target = torch.stack([batch.mixture[:, 0], output]), batch.target[None]
+    stoi = metrics.stoi(pair, reference=target, sample_rate=16_000, lengths=batch.lengths[None])
+    scores = metrics.si_sdr(pair, reference=target), 100 * stoi
+    return [float(each.diff(dim=0).nanmean()) for each in scores]
+
+
+def trained_beamformers(device: torch.device, seeds: int = 3, steps: int = 300) -> None:
+    """Each beamformer with masks trained through each, which tells training from the filter."""
+    names, found = ("mvdr", "souden"), defaultdict(list)
+    for seed in range(seeds):
+        clips, held_out = Recipe(seed=seed).simulated_clips()
+        models = {}
+        for name in names:
+            torch.manual_seed(seed)
+            models[name] = FrontEnd(MaskBeamformer(beamformer=name)).to(device)
+        optimisers = {n: torch.optim.Adam(each.parameters(), 2e-3) for n, each in models.items()}
+        for step in range(steps):
+            batch = Batch(*(x.to(device) for x in collate([clips[4 * step + i] for i in range(4)])))
+            for name, model in models.items():
+                optimisers[name].zero_grad()
+                loss_of(model(batch.mixture, batch.lengths), batch.target).backward()
+                torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
+                optimisers[name].step()
+        batch = Batch(*(each.to(device) for each in collate([held_out[i] for i in range(48)])))
+        stft = models["mvdr"].stft
+        specgram, frames = stft(batch.mixture), stft.frames(batch.lengths)
+        speech, noise = (
+            stft(each).abs().square() for each in (batch.target, batch.mixture[:, 0] - batch.target)
+        )
+        with torch.no_grad():
+            masks = {
+                f"trained through {n}": m.masks(specgram, lengths=frames) for n, m in models.items()
+            }
+        masks["ideal ratio"] = ((speech / (speech + noise)).nan_to_num(0),)
+        for source, pair in masks.items():
+            for name, model in models.items():
+                beam = model.beamformer(specgram, *pair, lengths=frames)
+                output = stft.inverse(beam, batch.target.shape[-1], lengths=batch.lengths)
+                found[source, name].append(_gains(batch, output))
+    rows = (
+        [*key, *(", ".join(f"{x:.1f}" for x in each) for each in zip(*gains, strict=True))]
+        for key, gains in found.items()
+    )
+    header = ["masks", "beamformer", "SI-SDR gain in dB", "STOI gain"]
+    print_table("Held-out voice and simulated rooms, for each seed", header, rows)

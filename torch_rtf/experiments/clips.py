@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from torch_rtf.experiments.corpus import Utterance
@@ -19,18 +20,32 @@ from torch_rtf.experiments.mixing import (
 )
 from torch_rtf.experiments.rooms import Room
 
+#: Of every simulated clip, in Hz.
 RATE = 16_000
 _SEATS, _NOISE_SPOTS = 6, 4
 
 
 class Batch(NamedTuple):
+    """Clips side by side, followed by zeros."""
+
     mixture: Tensor  #: ``(clip, channel, sample)``, padded
     target: Tensor  #: ``(clip, sample)``, the speech at microphone 0
-    lengths: Tensor
+    lengths: Tensor  #: ``(clip,)``, in samples
 
 
 def random_room(microphones: Tensor, seed: int, index: int) -> Tensor:
-    """Responses from seats around the array, and then from noise sources by the walls."""
+    """Responses from seats around the array, and then from noise sources by the walls.
+
+    The room is 4.5 to 7.5 m long, with a T60 of 0.15 to 0.35 s.
+
+    Args:
+        microphones: ``(channel, 3)`` in metres, around the array's centre.
+        seed: Other seeds give other rooms.
+        index: Which of that seed's rooms.
+
+    Returns:
+        ``(10, channel, tap)`` at 16 kHz: six seats, then four noise sources.
+    """
     generator = generator_for(seed, "room", index)
     draws = torch.rand(4, generator=generator)
     size = torch.tensor([4.5, 4.0, 2.5]) + draws[:3] * torch.tensor([3, 2, 0.7])
@@ -45,7 +60,18 @@ def random_room(microphones: Tensor, seed: int, index: int) -> Tensor:
 
 
 class Clips(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
-    """One talker and one noise source at -8 to 2 dB. ``trouble`` is the share that is spoiled."""
+    """One talker and one noise source at -8 to 2 dB, at 16 kHz, for every index from 0 on.
+
+    An item is a ``(channel, sample)`` mixture and its ``(sample,)`` speech at microphone 0.
+
+    Args:
+        corpus: The speech, from ``corpus.utterances_in``.
+        rooms: Each from :func:`random_room`.
+        recording: ``(sample,)`` noise for half of the clips. The rest, or all, have pink noise.
+        seconds: The longest clip. The shortest has 60% of that.
+        seed: Other seeds give other clips.
+        trouble: The share of clips that are silent, or have dead microphones or a wild gain.
+    """
 
     def __init__(
         self,
@@ -80,8 +106,19 @@ class Clips(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
 
 
 def collate(clips: Sequence[tuple[Tensor, Tensor]]) -> Batch:
+    """Pad clips to the longest. A smaller array gets silent microphones.
+
+    Args:
+        clips: Each a ``(channel, sample)`` mixture and its ``(sample,)`` target.
+
+    Returns:
+        The mixtures, the targets and their lengths.
+    """
     mixtures, targets = zip(*clips, strict=True)
-    mixture = pad_sequence([each.T for each in mixtures], batch_first=True).mT.contiguous()
+    channels, samples = max(map(len, mixtures)), max(map(len, targets))
+    mixture = torch.stack(
+        [pad(each, (0, samples - each.shape[1], 0, channels - len(each))) for each in mixtures]
+    )
     return Batch(
         mixture,
         pad_sequence(list(targets), batch_first=True),

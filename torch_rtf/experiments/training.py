@@ -1,4 +1,4 @@
-"""A recipe: a small mask network, trained through the beamformer on SI-SDR."""
+"""Training a front-end through its beamformer, on SI-SDR."""
 
 import json
 import os
@@ -8,55 +8,33 @@ from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
-from torch_rtf.acoustics.stft import STFT
-from torch_rtf.experiments.clips import Batch, Clips, collate
-from torch_rtf.files import written_whole
+from torch_rtf.enhancement.checkpoints import CHECKPOINT, read_checkpoint, write_checkpoint
+from torch_rtf.enhancement.front_end import FrontEnd as FrontEnd
+from torch_rtf.enhancement.front_end import MaskNetwork as MaskNetwork
+from torch_rtf.experiments.clips import Batch, collate
 from torch_rtf.metrics import si_sdr
-from torch_rtf.numerics import channel_power, zero_padding
 
-_WIDTH = 128
+#: Gives a ``(channel, sample)`` mixture and its ``(sample,)`` target for every index from 0 on.
+ClipSet = Dataset[tuple[Tensor, Tensor]]
+
 _MOST_GRADIENT = 5.0
 _VALIDATION_CLIPS = 48
-
-
-class MaskNetwork(nn.Module):
-    """About 200,000 parameters at 257 bins. It starts from equal masks, and ignores the gain."""
-
-    def __init__(self, bins: int) -> None:
-        super().__init__()
-        self.first, self.last = nn.Conv1d(bins, _WIDTH, 1), nn.Conv1d(_WIDTH, 2 * bins, 1)
-        self.middle = nn.ModuleList(
-            nn.Conv1d(_WIDTH, _WIDTH, 3, padding=d, dilation=d) for d in (1, 4)
-        )
-        for parameter in self.last.parameters():
-            nn.init.zeros_(parameter)
-
-    def forward(self, specgram: Tensor, frames: Tensor) -> tuple[Tensor, ...]:
-        power = zero_padding(channel_power(specgram), frames)
-        mean = power.sum(-1, keepdim=True) / frames[:, None, None]
-        hidden = self.first(((power / mean).nan_to_num(0) + 0.01).log()).relu()
-        for layer in self.middle:
-            hidden = hidden + layer(zero_padding(hidden, frames)).relu()
-        return self.last(hidden).sigmoid().chunk(2, 1)
-
-
-class FrontEnd(nn.Module):
-    def __init__(self, beamformer: nn.Module, n_fft: int = 512) -> None:
-        super().__init__()
-        self.stft = STFT(n_fft)
-        self.network = MaskNetwork(n_fft // 2 + 1)
-        self.beamformer = beamformer
-
-    def forward(self, mixture: Tensor, lengths: Tensor) -> Tensor:
-        specgram, frames = self.stft(mixture), self.stft.frames(lengths)
-        beam = self.beamformer(specgram, *self.network(specgram, frames), lengths=frames)
-        return self.stft.inverse(beam, mixture.shape[-1], lengths=lengths)
+# A run may be resumed with these changed.
+_FREE_OPTIONS = "steps", "workers", "device", "checkpoint_every"
 
 
 def loss_of(output: Tensor, target: Tensor) -> Tensor:
-    """Negative SI-SDR between -30 and 30 dB. A silent target teaches nothing."""
+    """Negative SI-SDR between -30 and 30 dB. A silent target teaches nothing.
+
+    Args:
+        output: ``(..., sample)``, zero in any padding.
+        target: The same.
+
+    Returns:
+        The mean over the clips, a scalar.
+    """
     size = target.norm(dim=-1, keepdim=True)
     unit = target / size.masked_fill(size == 0, 1)
     output = output / size.masked_fill(size == 0, torch.inf)
@@ -66,8 +44,17 @@ def loss_of(output: Tensor, target: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def validation_gain(model: FrontEnd, clips: Clips, device: torch.device) -> float:
-    """The mean SI-SDR over that of the reference microphone, in dB."""
+def validation_gain(model: FrontEnd, clips: ClipSet, device: torch.device) -> float:
+    """The mean SI-SDR over that of the reference microphone, in dB.
+
+    Args:
+        model: The front-end, already on the device.
+        clips: The first 48 are scored, except those whose target is silent.
+        device: Where the model is.
+
+    Returns:
+        The gain in dB.
+    """
     gains = []
     for start in range(0, _VALIDATION_CLIPS, 8):
         mixture, target, lengths = (
@@ -79,63 +66,89 @@ def validation_gain(model: FrontEnd, clips: Clips, device: torch.device) -> floa
 
 
 def _resume(
-    path: Path, model: nn.Module, optimiser: torch.optim.Optimizer, settings: dict[str, Any]
+    path: Path, model: FrontEnd, optimiser: torch.optim.Optimizer, settings: dict[str, Any]
 ) -> dict[str, Any]:
     if not path.exists():
         return {"step": 0, "largest_gradient": 0.0}
+    saved = read_checkpoint(path)
     try:
-        saved = torch.load(path, "cpu", weights_only=True)
-        if changed := sorted(
-            key for key in settings if saved["settings"].get(key) != settings[key]
-        ):
-            raise ValueError(f"it was trained with another {', '.join(changed)}")
-        model.load_state_dict(saved["model"])
-        optimiser.load_state_dict(saved["optimiser"])
-    except Exception as error:  # a damaged archive can raise nearly anything
-        raise ValueError(
-            f"{path} cannot be resumed: {str(error).splitlines()[0]}. Name a new folder."
-        ) from None
-    return saved["progress"]
+        changed = sorted(key for key in settings if saved["settings"].get(key) != settings[key])
+        if not changed:
+            model.load_state_dict(saved["model"])
+            optimiser.load_state_dict(saved["optimiser"])
+            return {key: saved["progress"][key] for key in ("step", "largest_gradient")}
+        cause = f"it was trained with another {', '.join(changed)}"
+    except (KeyError, AttributeError):
+        cause = "it holds no state of training"
+    except (RuntimeError, ValueError):
+        cause = "it holds another model, as with another manifold or sample rate"
+    raise ValueError(f"{path} cannot be resumed: {cause}. Name a new folder.")
+
+
+class _Batches(Dataset[Batch | Exception]):
+    """Each step's batch for one process. A bad file's error is handed over as a value, since a
+    ``DataLoader`` would bury its message in the worker's traceback.
+    """
+
+    def __init__(self, clips: ClipSet, size: int, rank: int, world: int) -> None:
+        self.clips, self.size, self.rank, self.world = clips, size, rank, world
+
+    def __getitem__(self, step: int) -> Batch | Exception:
+        first = (step * self.world + self.rank) * self.size
+        try:
+            return collate([self.clips[first + index] for index in range(self.size)])
+        except (ValueError, OSError) as error:
+            return error
 
 
 def train(
     model: FrontEnd,
-    clips: Clips,
-    held_out: Clips,
+    clips: ClipSet,
+    held_out: ClipSet,
     folder: Path,
     options: dict[str, Any],
     device: torch.device,
 ) -> Iterator[dict[str, Any]]:
-    """Yields the progress at each checkpoint, in the first process. Resumes from the last one."""
+    """Train with Adam as the result is iterated, from the folder's checkpoint if it has one.
+
+    Args:
+        model: Changed in place.
+        clips: To train on. Each index is used once, by one of ``torchrun``'s processes.
+        held_out: To validate on.
+        folder: Takes ``checkpoint.pt`` and ``log.jsonl``.
+        options: ``steps``, ``batch_size``, ``learning_rate``, ``workers``, ``checkpoint_every``
+            and any other plain values, which are stored, and must match when it resumes.
+        device: Where to train.
+
+    Yields:
+        At each checkpoint, in the first process: ``step``, ``loss``, ``largest_gradient`` (a norm)
+        and ``si_sdr_gain`` (in dB, on ``held_out``).
+    """
     rank, world = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     optimiser = torch.optim.Adam(model.to(device).parameters(), options["learning_rate"])
-    settings = {
-        k: v
-        for k, v in options.items()
-        if k not in ("steps", "workers", "device", "checkpoint_every")
-    }
-    progress = _resume(path := folder / "checkpoint.pt", model, optimiser, settings)
+    settings = {key: value for key, value in options.items() if key not in _FREE_OPTIONS}
+    progress = _resume(path := folder / CHECKPOINT, model, optimiser, settings)
     wrapped: nn.Module = model
     if world > 1:
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        wrapped = nn.parallel.DistributedDataParallel(model)
-    size, steps = options["batch_size"], range(progress["step"], options["steps"])
-    batches = [
-        list(range((step * world + rank) * size, (step * world + rank + 1) * size))
-        for step in steps
-    ]
-    loader = DataLoader(
-        clips, batch_sampler=batches, num_workers=options["workers"], collate_fn=collate
-    )
+        # NCCL refuses two processes on one GPU.
+        processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        has_own_gpu = device.type == "cuda" and processes <= torch.cuda.device_count()
+        distributed.init_process_group("nccl" if has_own_gpu else "gloo")
+        wrapped = parallel = nn.parallel.DistributedDataParallel(model)
+        # The only buffers are a manifold's, which are large and never change.
+        parallel.broadcast_buffers = False
+    steps = range(progress["step"], options["steps"])
+    batches = _Batches(clips, options["batch_size"], rank, world)
+    loader = DataLoader(batches, None, sampler=steps, num_workers=options["workers"])
     largest = torch.tensor(progress["largest_gradient"], device=device)
     for step, batch in enumerate(loader, start=steps.start + 1):
-        mixture, target, lengths = Batch(*(each.to(device) for each in batch))
+        if isinstance(batch, Exception):
+            raise batch
+        mixture, target, lengths = (each.to(device) for each in batch)
         optimiser.zero_grad()
         (loss := loss_of(wrapped(mixture, lengths), target)).backward()
-        largest = torch.maximum(
-            largest,
-            nn.utils.clip_grad_norm_(model.parameters(), _MOST_GRADIENT, error_if_nonfinite=True),
-        )
+        norm = nn.utils.clip_grad_norm_(model.parameters(), _MOST_GRADIENT, error_if_nonfinite=True)
+        largest = torch.maximum(largest, norm)
         optimiser.step()
         if not rank and (step % options["checkpoint_every"] == 0 or step == steps.stop):
             progress = {
@@ -144,16 +157,12 @@ def train(
                 "largest_gradient": float(largest),
                 "si_sdr_gain": validation_gain(model, held_out, device),
             }
-            with written_whole(path) as scratch:
-                torch.save(
-                    {
-                        "model": model.state_dict(),
-                        "optimiser": optimiser.state_dict(),
-                        "settings": settings,
-                        "progress": progress,
-                    },
-                    scratch,
-                )
+            state = {
+                "optimiser": optimiser.state_dict(),
+                "settings": settings,
+                "progress": progress,
+            }
+            write_checkpoint(path, model.checkpoint() | state)
             with (folder / "log.jsonl").open("a", encoding="utf-8") as log:
                 print(json.dumps(progress), file=log)
             yield progress
