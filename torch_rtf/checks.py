@@ -36,6 +36,7 @@ GLOSSARY: dict[str, tuple[tuple[str, ...], str]] = {
     "psd_s": (_MATRICES, _COMPLEX),
     "psd_n": (_MATRICES, _COMPLEX),
     "rtf": (_VECTORS, _COMPLEX),
+    "steering": (("direction", *_VECTORS), _COMPLEX),
     "beamform_weights": (_VECTORS, _COMPLEX),
     "points": (("point", "feature"), _REAL_OR_COMPLEX),
     "values": (("point", "value"), _REAL_OR_COMPLEX),
