@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -54,8 +55,8 @@ def meeting_of_eight() -> torch.Tensor:
     seats = centre + meetings.seat_positions(len(voices), generator)
     sources = torch.cat([seats, around_the_walls(room.size, 4, generator)])
     rirs = room.cached(centre + preset("cube"), sources)
-    noise = Noise(4, -30).heard(rirs[len(voices) :], 65 * RATE, generator)
-    return meetings.hear(turns, list(voices), rirs[: len(voices)], noise, 10, RATE).mixture
+    noise = partial(Noise(4, -30).heard, rirs[len(voices) :], generator=generator)
+    return meetings.simulate(turns, list(voices), rirs, noise, 10, RATE).scene.waveform
 
 
 def startup(device: torch.device) -> None:

@@ -11,6 +11,7 @@ import torch
 from benchmarks import manifold, measured, oracle
 from benchmarks.measure import check_agreement, milliseconds, print_table, race, seconds
 from benchmarks.measured import RATE
+from torch_rtf.evaluation import Scorer
 from torch_rtf.experiments import sofer
 from torch_rtf.metrics import stoi, stoi_by_pystoi
 
@@ -69,7 +70,7 @@ def protocol_speed(device: torch.device) -> None:
     protocol = dataclasses.replace(
         manifold.protocol(device, snrs),
         estimators={"gevd": "gevd", "true": "true_rtf"},
-        metrics=sofer.METRICS[:2],
+        scorer=Scorer(["snr", "stoi"], device=device),
     )
     loop = partial(_by_loop, protocol.mix(region, [0]), region.reference, snrs)
     ours = torch.tensor([row["stoi"] for row in protocol.rows(region, range(count))[0]])

@@ -14,7 +14,7 @@ from torch_rtf import MVDR, STFT, HeatKernelGraph, RTFManifold
 from torch_rtf import functional as F
 from torch_rtf.acoustics.geometry import line, on_circle
 from torch_rtf.acoustics.resampling import resample
-from torch_rtf.evaluation.summaries import tables_of
+from torch_rtf.evaluation import Scorer
 from torch_rtf.experiments import mirage, sofer
 from torch_rtf.experiments.corpus import utterances_in
 from torch_rtf.experiments.mixing import Noise
@@ -48,7 +48,7 @@ def protocol(device: torch.device, snrs: tuple[float, ...] = SNRS) -> sofer.Prot
     corpus = utterances_in(measured.data_folder() / "librispeech" / "transcribed")
     methods = {name: name for name in sofer.METHODS}
     return sofer.Protocol(
-        corpus, Noise(2, -40), snrs, methods, MVDR(), ["stoi", "si_sdr"], False, device
+        corpus, Noise(2, -40), snrs, methods, MVDR(), Scorer(["stoi", "si_sdr"], device=device)
     )
 
 
@@ -57,12 +57,16 @@ def quality(device: torch.device) -> None:
         batches = (
             protocol(device).rows(region, range(start, start + 8)) for start in range(0, SCENES, 8)
         )
-        tables = tables_of(
-            [row | {"job": ""} for batch in batches for scene in batch for row in scene]
-        )
-        stoi, sdr = (
-            {m: np.array([c[s].mean for s in SNRS]) for m, c in t.cells.items()} for t in tables
-        )
+        rows = [row for batch in batches for scene in batch for row in scene]
+
+        def means(metric: str, method: str) -> np.ndarray:
+            own = [
+                [r[metric] for r in rows if (r["method"], r["input_snr"]) == (method, s)]
+                for s in SNRS
+            ]
+            return np.nanmean(own, 1)
+
+        stoi, sdr = ({m: means(name, m) for m in sofer.METHODS} for name in ("stoi", "si_sdr"))
         ours, gevd = stoi["manifold"], stoi["gevd"]
         lead = (ours - np.maximum(stoi["paper"], stoi["centre"])).min()
         closed = (ours[0] - gevd[0]) / (stoi["true_rtf"][0] - gevd[0])

@@ -1,6 +1,5 @@
 """The meeting separator on rooms and speakers that it was not tuned on."""
 
-import sys
 from collections import defaultdict
 
 import numpy as np
@@ -10,15 +9,17 @@ from scipy.ndimage import uniform_filter1d
 from benchmarks import measured, meeting_scenes
 from benchmarks.measure import print_table
 from benchmarks.measured import RATE
-from benchmarks.meeting_scenes import ARRAYS, CONDITIONS, Scene, dictionary_for
+from benchmarks.meeting_scenes import ARRAYS, CONDITIONS, dictionary_for
 from torch_rtf import STFT, MeetingSeparator, SpatialDictionary
 from torch_rtf.acoustics.geometry import preset
 from torch_rtf.acoustics.position_tables import read_table
 from torch_rtf.acoustics.propagation import steering_vectors, unit_vectors
 from torch_rtf.diarization.segments import Segment
-from torch_rtf.experiments import meeting_scores as scores
-from torch_rtf.experiments.meetings import reference_segments
+from torch_rtf.evaluation import Output, Scene, Scorer, Whisper
+from torch_rtf.evaluation.summaries import estimate
+from torch_rtf.experiments.meetings import SimulatedMeeting
 from torch_rtf.meeting.plan import runs
+from torch_rtf.metrics import diarization_errors, si_sdr
 
 MODES = ("online", "offline")
 MEETINGS, EIGENMIKE_MEETINGS = 9, 6
@@ -26,7 +27,7 @@ MEETINGS, EIGENMIKE_MEETINGS = 9, 6
 
 def srp_phat(scene: Scene, array: str) -> list[Segment]:
     """The strongest direction wherever the level is up, given the number of speakers."""
-    specgram = STFT(1024)(scene.heard.mixture)[:, 13:256]
+    specgram = STFT(1024)(scene.waveform)[:, 13:256]
     directions = unit_vectors(torch.arange(36) * 10.0, torch.full((36,), 20.0))
     steering = steering_vectors(preset(array), directions, torch.arange(13, 256) * (RATE / 1024))
     response = (
@@ -37,7 +38,7 @@ def srp_phat(scene: Scene, array: str) -> list[Segment]:
     level = uniform_filter1d(specgram[0].abs().square().mean(0).numpy(), 21)
     is_voice = level > 1.2 * np.quantile(level, 0.05)
     counts, seats = np.bincount(best[is_voice], minlength=36), []
-    for _ in scene.names:
+    for _ in scene.references:
         seats.append(counts.argmax())
         counts[(seats[-1] + np.arange(-2, 3)) % 36] = -1
     nearest = np.abs((best[:, None] - seats + 18) % 36 - 18).argmin(1)
@@ -48,58 +49,58 @@ def srp_phat(scene: Scene, array: str) -> list[Segment]:
     ]
 
 
-def separated(
-    scene: Scene, array: str, mode: str, device: torch.device
-) -> tuple[scores.Diarization, torch.Tensor, list[float]]:
-    """The diarization's score, a track for each true speaker, and the gains in overlap."""
-    mixture, reference = scene.heard.mixture, reference_segments(scene.turns, RATE)
-    found = MeetingSeparator(dictionary_for(array), mode=mode).to(device)(mixture.to(device))
-    score = scores.score_diarization(reference, found.segments, mixture.shape[-1] / RATE)
-    tracks = scores.matched_tracks(
-        found.tracks.cpu(), [s.name for s in found.speakers], scene.names, score.names
-    )
-    gates = [
-        scores.gate(found.segments, score.names.get(n), mixture.shape[-1], RATE)
-        for n in scene.names
-    ]
-    gains = scores.overlap_gains(
-        tracks, torch.stack(gates) * mixture[0], scene.heard.early, reference, scene.names, RATE
-    )
-    return score, tracks, gains
+def separated(scene: Scene, array: str, mode: str, device: torch.device) -> Output:
+    separator = MeetingSeparator(dictionary_for(array), mode=mode).to(device)
+    return Output.of(separator(scene.waveform.to(device)))
 
 
-def _der(found: list[scores.Diarization]) -> str:
-    return (
-        f"{100 * sum(s.error for s in found) / sum(s.speech for s in found):.1f}" if found else ""
-    )
+def overlap_gains(meeting: SimulatedMeeting, output: Output) -> list[float]:
+    """SI-SDR over the gated microphone, for each speaker who overlaps others for half a second."""
+    scene, samples = meeting.scene, meeting.dry.shape[-1]
+
+    def gate(segments: list[Segment], speaker: str | None) -> torch.Tensor:
+        flags = torch.zeros(samples, dtype=torch.bool)
+        for start, end, name in segments:
+            flags[int(start * RATE) : int(end * RATE)] |= name == speaker
+        return flags
+
+    errors = diarization_errors(output.segments, reference=scene.segments, seconds=samples / RATE)
+    speaks, gains = torch.stack([gate(scene.segments, name) for name in meeting.names]), []
+    for name, early, during in zip(
+        meeting.names, scene.references, speaks & (speaks.sum(0) > 1), strict=True
+    ):
+        if (found := errors.names.get(name)) and during.sum() > RATE / 2:
+            pair = torch.stack(
+                [gate(output.segments, found) * scene.waveform[0], output.by_speaker()[found].cpu()]
+            )
+            gains.append(float(si_sdr(pair[:, during], reference=early[None, during]).diff()))
+    return gains
+
+
+def _pooled(rows: list[dict], metric: str) -> float:
+    return estimate({(0, str(n), None): row for n, row in enumerate(rows)}, metric).mean
 
 
 def diarization(device: torch.device) -> None:
+    scorer = Scorer(["der", "count"])
+
     def row(label: str, cases: list[tuple[str, str, int]]) -> list[object]:
-        found, gains = defaultdict(list), defaultdict(list)
+        rows, gains = defaultdict(list), defaultdict(list)
         for array, condition, seed in cases:
             seconds = 45 if array == "eigenmike" else 75
-            scene = meeting_scenes.scene(array, condition, seed, seconds=seconds)
+            scene = (meeting := meeting_scenes.scene(array, condition, seed, seconds=seconds)).scene
             for mode in MODES:
-                score, _, own = separated(scene, array, mode, device)
-                found[mode].append(score)
-                gains[mode] += own
+                rows[mode] += scorer([scene], [output := separated(scene, array, mode, device)])
+                gains[mode] += overlap_gains(meeting, output)
             if array != "eigenmike":
-                duration = scene.heard.mixture.shape[-1] / RATE
-                found["srp"].append(
-                    scores.score_diarization(
-                        reference_segments(scene.turns, RATE), srp_phat(scene, array), duration
-                    )
-                )
-        counts = " / ".join(str(sum(s.is_count_right for s in found[mode])) for mode in MODES)
-        ratios = " / ".join(f"{np.nanmean(gains[mode]):.1f}" for mode in MODES)
+                rows["srp"] += scorer([scene], [Output(scene.waveform[:0], srp_phat(scene, array))])
         return [
             label,
             len(cases),
-            " / ".join(_der(found[m]) for m in MODES),
-            _der(found["srp"]),
-            counts,
-            ratios,
+            " / ".join(f"{_pooled(rows[mode], 'der'):.1f}" for mode in MODES),
+            f"{_pooled(rows['srp'], 'der'):.1f}" * bool(rows["srp"]),
+            " / ".join(str(sum(each["count"] > 0 for each in rows[mode])) for mode in MODES),
+            " / ".join(f"{np.nanmean(gains[mode]):.1f}" for mode in MODES),
         ]
 
     groups = {
@@ -117,22 +118,19 @@ def diarization(device: torch.device) -> None:
 
 
 def transcription(device: torch.device) -> None:
-    totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2, int))
-    seed = 4000
-    while totals["distant microphone"][1] < 3000:
-        array = ARRAYS[(seed := seed + 1) % 3]
-        scene = meeting_scenes.scene(array, "babble", seed, seconds=120)
-        tracks = {mode: separated(scene, array, mode, device)[1] for mode in MODES}
-        tracks["distant microphone"] = scene.heard.mixture[0].expand_as(scene.heard.dry)
-        for name, each in tracks.items():
-            totals[name] += scores.word_errors(
-                scene.turns, scene.names, each, RATE, "openai/whisper-base", device
-            )
-        print(f"Errors and words so far: {dict(totals)}", file=sys.stderr, flush=True)
-    rates = {name: errors / words for name, (errors, words) in totals.items()}
+    scorer, scored = Scorer(["wer"], Whisper(device=device)), defaultdict(list)
+    seed = words = 0
+    while words < 3000:
+        array = ARRAYS[(4000 + (seed := seed + 1)) % 3]
+        scene = meeting_scenes.scene(array, "babble", 4000 + seed, seconds=120).scene
+        outputs = {mode: separated(scene, array, mode, device) for mode in MODES}
+        for name, output in ({"distant microphone": Output(scene.waveform[:1])} | outputs).items():
+            scored[name] += scorer([scene], [output])
+        words += scored["offline"][-1]["wer_weight"]
+    rates = {name: _pooled(own, "wer") for name, own in scored.items()}
     rows = (
-        [n, totals[n][1], f"{r:.1%}", f"{1 - r / rates['distant microphone']:.0%}"]
-        for n, r in rates.items()
+        [name, words, f"{rate:.1f}", f"{1 - rate / rates['distant microphone']:.0%}"]
+        for name, rate in rates.items()
     )
     print_table(
         "WER of whisper-base, pooled over three arrays", ["", "words", "WER", "lower by"], rows

@@ -1,6 +1,5 @@
 """Meetings of LibriSpeech talkers in simulated rooms, or through measured Eigenmike responses."""
 
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,12 +17,6 @@ from torch_rtf.experiments.rooms import Room
 ARRAYS = ("cube", "libricss", "respeaker", "eigenmike")
 CONDITIONS = ("babble", "array errors", "point noise")
 _BABBLE_SOURCES = 8
-
-
-class Scene(NamedTuple):
-    turns: list[meetings.Turn]
-    names: list[str]
-    heard: meetings.Heard
 
 
 def _eigenmike() -> tuple[Tensor, Tensor, Tensor]:
@@ -63,34 +56,32 @@ def _responses(array: str, seats: Tensor, is_inexact: bool, generator: torch.Gen
 
 def scene(
     array: str, condition: str, seed: int, *, held_out: bool = True, seconds: float = 60
-) -> Scene:
+) -> meetings.SimulatedMeeting:
     """Defaults were tuned on other rooms, and on speakers who have no transcripts."""
     generator = torch.Generator().manual_seed(2 * seed + held_out)
     folder = (
         measured.data_folder() / "librispeech" / ("transcribed" if held_out else "untranscribed")
     )
-    voices = by_speaker(utterances_in(folder))
-    names = [
-        list(voices)[i] for i in torch.randperm(len(voices), generator=generator)[: 4 + seed % 3]
-    ]
-    turns = meetings.random_turns({name: voices[name] for name in names}, seconds, RATE, generator)
+    voices = meetings.cast(by_speaker(utterances_in(folder)), 4 + seed % 3, generator)
+    names, turns = list(voices), meetings.random_turns(voices, seconds, RATE, generator)
     seats = meetings.seat_positions(len(names), generator)
     snr_db = 3 + 12 * float(torch.rand((), generator=generator))
     rirs = _responses(array, seats, condition == "array errors", generator)
-    samples = max(each.start + len(each.speech) for each in turns) + RATE
-    noise = sum(
-        spatialise(measured.noise_source("babble", samples, generator), each)
-        for each in rirs[len(names) : -1]
-    )
-    noise = noise / noise.std() + 0.03 * torch.randn(noise.shape, generator=generator)
-    if condition == "point noise":
-        point = spatialise(
-            measured.noise_source(("dishes", "exercise_bike")[seed % 2], samples, generator),
-            rirs[-1],
-        )
-        noise, snr_db = point / point.std() + 0.3 * noise, 10
-    heard = meetings.hear(turns, names, rirs[: len(names)], noise, snr_db, RATE)
+
+    def heard(kind: str, samples: int, rir: Tensor) -> Tensor:
+        return spatialise(measured.noise_source(kind, samples, generator), rir)
+
+    def noise(samples: int) -> Tensor:
+        babble = sum(heard("babble", samples, each) for each in rirs[len(names) : -1])
+        babble = babble / babble.std() + 0.03 * torch.randn(babble.shape, generator=generator)
+        if condition != "point noise":
+            return babble
+        point = heard(("dishes", "exercise_bike")[seed % 2], samples, rirs[-1])
+        return point / point.std() + 0.3 * babble
+
+    snr_db = 10 if condition == "point noise" else snr_db
+    meeting = meetings.simulate(turns, names, rirs, noise, snr_db, RATE)
     if condition == "array errors":
-        gains = 10 ** (0.1 * (2 * torch.rand(len(noise), 1, generator=generator) - 1))
-        heard = heard._replace(mixture=heard.mixture * gains)
-    return Scene(turns, names, heard)
+        gains = 10 ** (0.1 * (2 * torch.rand(rirs.shape[1], 1, generator=generator) - 1))
+        meeting.scene.waveform.mul_(gains)
+    return meeting

@@ -7,8 +7,8 @@ pytest.importorskip("pyannote.metrics")
 from torch_rtf.diarization.segments import Segment
 from torch_rtf.experiments import meetings
 from torch_rtf.experiments.corpus import BUNDLED, by_speaker, utterances_in
-from torch_rtf.experiments.meeting_scores import score_diarization
 from torch_rtf.experiments.mixing import generator_for
+from torch_rtf.metrics import diarization_errors
 
 RATE = 16_000
 VOICES = by_speaker(utterances_in(BUNDLED))
@@ -52,5 +52,5 @@ def test_turns_follow_a_real_meetings_pattern():
     ],
 )
 def test_scores_forgive_boundaries_and_brief_talkers(found, error, is_count_right):
-    score = score_diarization([(0, 10, "long"), (12, 14, "brief")], found, 20)
+    score = diarization_errors(found, reference=[(0, 10, "long"), (12, 14, "brief")], seconds=20)
     assert score.error == pytest.approx(error) and score.is_count_right == is_count_right

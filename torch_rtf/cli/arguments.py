@@ -17,6 +17,11 @@ class Request(argparse.Namespace):
     output: str  #: as typed, since a trailing slash means a folder
     multirun: bool
 
+    def typed(self) -> dict[str, str]:
+        """The overrides by their Hydra names."""
+        pairs = (each.lstrip("+").partition("=") for each in self.overrides)
+        return {key: value for key, _, value in pairs if not key.startswith("hydra")}
+
     def files_read(self) -> list[Path]:
         """Everything that the command line names as an input."""
         named = [each for each in vars(self).values() if isinstance(each, Path)]
@@ -29,7 +34,11 @@ def config_package(command: str) -> str:
 
 def _options(config: str) -> str:
     """A config's own text, after that of the plain configs which it includes."""
-    text = files(config_package(config)).joinpath(f"{config}.yaml").read_text("utf-8")
+    folder = files(config_package(config))
+    text = folder.joinpath(f"{config}.yaml").read_text("utf-8")
+    for name in ("files", "meetings", "sofer2021") if config == "evaluate" else ():
+        own = folder.joinpath("experiment", f"{name}.yaml").read_text("utf-8")
+        text += "".join(re.findall(r"^\w.*#.*\n", own, re.M))
     if included := re.match(r"defaults: \[(.*), _self_\]\n", text):
         return "".join(map(_options, included[1].split(", "))) + text[included.end() :]
     # In a longer list, the entries with a comment are the config groups.
@@ -44,7 +53,7 @@ _SUMMARIES = {
     "fit-manifold": "Learn a room's RTFs from a folder of audio, an npz or SOFA file, or MIRaGe.",
     "fit-dictionary": "Learn a spatial dictionary from the same kinds of source.",
     "meeting": "Find who spoke when, and write a track for each. INPUT may be - for raw PCM.",
-    "evaluate": "Run an experiment in batches, and save each scene's scores.",
+    "evaluate": "Score a method on your recordings, or run an experiment.",
     "report": "Merge a run or a sweep into CSV, Markdown and one HTML page.",
     "train": "Train a small mask network through the beamformer.",
 }
@@ -129,6 +138,12 @@ def parse(words: Sequence[str]) -> Request:
         parser.error(f"name an input.{taken}")
     if not wanted.endswith("...") and len(request.inputs) > 1:
         parser.error(f"name one {wanted}. For many files, name their folder.")
+    folders = [getattr(request, f"{each}_folder", None) for each in ("inputs", "references")]
+    if (folders[1] and not folders[0]) or (folders[0] and request.manifest):
+        parser.error("give either --inputs, perhaps with --references, or --manifest")
+    is_files = request.command == "evaluate" and (folders[0] or request.manifest)
+    if is_files and "experiment" not in request.typed():
+        request.overrides.insert(0, "experiment=files")
     if request.output is None:
         request.output = str(request.inputs[0]) if request.inputs else request.command
     return request

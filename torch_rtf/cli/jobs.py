@@ -47,7 +47,7 @@ def _check_each_job(request: Request) -> None:
         return  # these jobs' values are known only as they are launched
     for overrides in BasicSweeper.split_arguments(parsed, None)[0]:
         # The device is that of the machine which runs the job.
-        _command(request).prepare(_composed(request, overrides) | {"device": "cpu"})
+        _command(request).prepare(request, _composed(request, overrides) | {"device": "cpu"})
 
 
 def _quoted(text: object) -> str:
@@ -58,6 +58,7 @@ def _sweep(request: Request) -> int:
     def job(config: DictConfig) -> None:
         own = copy.copy(request)
         own.output = f"{Path(request.output, str(HydraConfig.get().job.num))}/"
+        own.overrides = list(HydraConfig.get().overrides.task)
         if _command(own).run(own, _plain(config)):
             raise ValueError(f"The job in {own.output} did not finish.")
 
@@ -78,6 +79,8 @@ def _sweep(request: Request) -> int:
         patch.dict("os.environ", HYDRA_FULL_ERROR="1"),
     ):
         hydra.main(f"pkg://{config_package(request.command)}", request.command, "1.3")(job)()
+    if request.command == "evaluate":
+        print(import_module("torch_rtf.evaluation").write_report(request.output))
     return 0
 
 

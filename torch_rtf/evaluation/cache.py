@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -49,3 +50,11 @@ def cached_tensor(name: str, compute: Callable[[], Tensor]) -> Tensor:
         lambda path: storage.save(path, "cached tensor", {"value": compute()}),
         lambda path: storage.load(path, "cached tensor")[0]["value"],
     )
+
+
+@cache
+def code_digest(*parts: str) -> str:
+    """Of the source in these folders and modules of the package, so that a key follows the code."""
+    root = Path(__file__).parents[1]
+    paths = [p for part in parts for p in (*root.glob(f"{part}.py"), *root.glob(f"{part}/**/*.py"))]
+    return digest([each.read_text("utf-8") for each in sorted(paths)])

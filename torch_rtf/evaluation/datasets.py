@@ -257,16 +257,17 @@ def load(item: Item, *, channels: Sequence[int] | None = None, max_delay: float 
         picked = pick_channels(channels, len(waveform), item.name)
         waveform = waveform[picked]
         sources = [sources[each] for each in picked] if item.are_images and sources[1:] else sources
-    references, delays = None, ()
+    references, delays = None, tuple[int, ...]()
     if sources:
         references, delays = aligned(sources, waveform[0], rate, max_delay, item.are_images)
     recording, transcript, segments = Path(item.name).name, item.transcript, item.rttm
     if isinstance(transcript, Path):
         transcript = manifests.read_transcript(transcript, recording)
-    if isinstance(segments, Path):
+    if isinstance(rttm := segments, Path):
         try:
-            segments = read_rttm(segments, recording)
-        except ValueError:
-            segments = read_rttm(segments, item.input.paths[0].stem)
+            segments = read_rttm(rttm, recording)
+        except ValueError:  # an excerpt has a name of its own
+            segments = read_rttm(rttm, item.input.paths[0].stem)
         segments = _within(segments, item.input)
+    assert not isinstance(segments, Path)
     return Scene(item, waveform, rate, references, segments, transcript, delays)

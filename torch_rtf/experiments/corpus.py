@@ -17,8 +17,13 @@ BUNDLED = Path(__file__).parent / "speech"
 
 @lru_cache(maxsize=128)
 def read_mono(path: Path, sample_rate: int) -> Tensor:
-    """The first channel, resampled. The result is shared, so leave it as it is."""
-    waveform, rate = read_audio(path, channels=[0])
+    """A mono file as ``(sample,)`` at this rate. The result is shared, so leave it as it is."""
+    waveform, rate = read_audio(path)
+    if (waveform != waveform[:1]).any():
+        raise ValueError(
+            f"{path} has {len(waveform)} channels, but a source for a simulation must be mono and "
+            "dry. To score array recordings, use evaluate --inputs."
+        )
     return resample(waveform[0], rate, sample_rate)
 
 
@@ -26,9 +31,12 @@ class Utterance(NamedTuple):
     path: Path
     speaker: str
     text: str  #: empty where there is no transcript
+    span: tuple[float, float] | None = None  #: in seconds, for a part of the file
 
     def read(self, sample_rate: int) -> Tensor:
-        return read_mono(self.path, sample_rate)
+        """``(sample,)``"""
+        whole = read_mono(self.path, sample_rate)
+        return whole[slice(*(round(t * sample_rate) for t in self.span))] if self.span else whole
 
 
 def utterances_in(folder: Path) -> list[Utterance]:
@@ -52,10 +60,12 @@ def utterances_in(folder: Path) -> list[Utterance]:
     )
     texts = {Path(row[0]).stem: row[-1].strip() for row in rows if len(row) >= 2}
     paths.sort(key=natural_order)
+    read_mono(paths[0], 16_000)  # a folder of array recordings is refused before any work
     return [Utterance(p, re.split("[-_]", p.stem)[0], texts.get(p.stem, "")) for p in paths]
 
 
 def by_speaker(utterances: list[Utterance]) -> dict[str, list[Utterance]]:
+    """Each speaker's utterances, in their order."""
     voices: dict[str, list[Utterance]] = {}
     for each in utterances:
         voices.setdefault(each.speaker, []).append(each)

@@ -1,16 +1,20 @@
 """Ito et al.'s protocol: a meeting through four designs of dictionary, and through our defaults."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
 from torch_rtf.acoustics.propagation import unit_vectors
 from torch_rtf.diarization.segments import Segment
-from torch_rtf.evaluation.runs import Row
-from torch_rtf.experiments import meeting_scores, meetings
+from torch_rtf.evaluation.examples import save_example
+from torch_rtf.evaluation.methods import Output
+from torch_rtf.evaluation.runs import Row, Run
+from torch_rtf.evaluation.scoring import Scorer
+from torch_rtf.experiments import meetings
 from torch_rtf.experiments.corpus import Utterance, by_speaker
 from torch_rtf.experiments.mixing import Noise, around_the_walls, generator_for, spatialise
 from torch_rtf.experiments.rooms import Room
@@ -19,8 +23,8 @@ from torch_rtf.mixture.dictionary import SpatialDictionary
 
 RATE = 16_000
 DESIGNS = ("physical/physical", "physical/data", "data/physical", "data/data", "online", "offline")
-METRICS = ("der", "wer")
-_NOISE_SECONDS, _MOST_TALKERS = 20, 6
+METRICS = ("der", "count", "wer", "cpwer")
+_NOISE_SECONDS = 20
 # The paper's 17 places around a table. A talker is about this many metres off theirs.
 _PLACES = 1.15 * unit_vectors(torch.arange(17) * (360 / 17), torch.full((17,), 20.0))
 _OFF_PLACE = 0.02
@@ -43,10 +47,11 @@ class Protocol:
     seconds: float
     pattern: Sequence[Segment] | None
     designs: Sequence[str]
-    metrics: Sequence[str]
-    recogniser: str
+    scorer: Scorer
     seed: int
-    device: torch.device
+
+    def __post_init__(self) -> None:
+        *self._talk, self._calibration = self.corpus
 
     def _responses(self, offsets: Tensor, in_room: bool = False) -> Tensor:
         centre = torch.tensor([0.48 * self.room.size[0], 0.46 * self.room.size[1], 0.8])
@@ -59,9 +64,8 @@ class Protocol:
         noise = self.noise
         if noise.recording is None:
             # Reversed, so that no word of the babble can be recognised.
-            talk = torch.cat(
-                [each.read(RATE) for each in self.corpus[:: max(1, len(self.corpus) // 24)]]
-            )
+            some = self._talk[:: max(1, len(self._talk) // 24)]
+            talk = torch.cat([each.read(RATE) for each in some])
             voices = torch.stack([talk.roll(third * len(talk) // 3) for third in range(3)])
             noise = noise._replace(recording=voices.sum(0).flip(0))
         return noise.heard(self._responses(walls, True), samples, generator)
@@ -75,7 +79,8 @@ class Protocol:
             noise = self._noise(_NOISE_SECONDS * RATE, generator) if noise_entry == "data" else None
             if speech == "data":
                 heard = (
-                    spatialise(self.corpus[-1].read(RATE), rir) for rir in self._responses(_PLACES)
+                    spatialise(self._calibration.read(RATE), rir)
+                    for rir in self._responses(_PLACES)
                 )
                 dictionary = SpatialDictionary.from_recordings(
                     heard, RATE, positions=_PLACES, density="watson", noise=noise
@@ -87,47 +92,47 @@ class Protocol:
                 )
             mode, chain = ("online", "paper") if noise_entry else (design, "default")
             name = f"{speech} speech, {noise_entry} noise" if noise_entry else f"ours, {design}"
-            made[name] = MeetingSeparator(dictionary.to(self.device), mode=mode, chain=chain)
+            made[name] = MeetingSeparator(dictionary.to(self.scorer.device), mode=mode, chain=chain)
         return made
 
-    def _meeting(self, index: int) -> tuple[list[meetings.Turn], list[str], meetings.Heard]:
+    def meeting(self, index: int) -> meetings.SimulatedMeeting:
         generator = generator_for(self.seed, "meeting", index)
-        everyone = list(by_speaker(list(self.corpus)).items())
-        order = torch.randperm(len(everyone), generator=generator)
-        count = _MOST_TALKERS if self.pattern else 4 + index % 3
-        voices = dict(everyone[each] for each in order[:count])
+        count = len({each.speaker for each in self.pattern}) if self.pattern else 4 + index % 3
+        if count > len(_PLACES) // 2:
+            raise ValueError(f"room.turns has {count} speakers, but the table seats 8.")
+        voices = meetings.cast(by_speaker(self._talk), count, generator)
         if self.pattern:
             turns = meetings.turns_like(self.pattern, voices, self.seconds, RATE)
         else:
             turns = meetings.random_turns(voices, self.seconds, RATE, generator)
         names = list(dict.fromkeys(each.speaker for each in turns))
-        noise = self._noise(max(each.start + len(each.speech) for each in turns) + RATE, generator)
-        rirs = self._responses(_seats(len(names), generator))
-        return turns, names, meetings.hear(turns, names, rirs, noise, self.snr_db, RATE)
+        rirs, noise = (
+            self._responses(_seats(len(names), generator)),
+            partial(self._noise, generator=generator),
+        )
+        return meetings.simulate(turns, names, rirs, noise, self.snr_db, RATE)
 
-    def run(self, index: int) -> tuple[list[Row], dict[str, Tensor]]:
+    def rows(self, index: int) -> tuple[list[Row], dict[str, Tensor]]:
         """One meeting's rows, and the first talker as each method hears them."""
-        turns, names, heard = self._meeting(index)
-        reference, seconds = meetings.reference_segments(turns, RATE), heard.dry.shape[-1] / RATE
-        tracks = {"headset": heard.dry, "distant microphone": heard.mixture[0].expand_as(heard.dry)}
-        scores: dict[str, Row] = {name: {} for name in (*tracks, *self._separators)}
+        scene, names, dry = self.meeting(index)
+        outputs = {"headset": Output(dry), "distant microphone": Output(scene.waveform[:1])}
         for name, separator in self._separators.items():
-            found = separator(heard.mixture.to(self.device))
-            score = meeting_scores.score_diarization(reference, found.segments, seconds)
-            own = found.tracks.cpu() if found.speakers else heard.dry
-            tracks[name] = meeting_scores.matched_tracks(
-                own, [each.name for each in found.speakers], names, score.names
-            )
-            if "der" in self.metrics:
-                scores[name] |= {
-                    "der": 100 * score.error / score.speech,
-                    "der_weight": score.speech,
-                }
-        for name, each in tracks.items() if "wer" in self.metrics else ():
-            errors, words = meeting_scores.word_errors(
-                turns, names, each, RATE, self.recogniser, self.device
-            )
-            scores[name] |= {"wer": 100 * errors / words if words else None, "wer_weight": words}
-        label = {"condition": f"T60 {1000 * self.room.t60:.0f} ms", "input_snr": self.snr_db}
+            outputs[name] = Output.of(separator(scene.waveform.to(self.scorer.device)))
+        label = {"condition": self._condition, "input_snr": self.snr_db, "talkers": len(names)}
+        scores = {name: self.scorer([scene], [each])[0] for name, each in outputs.items()}
         rows = [label | {"method": name} | each for name, each in scores.items() if each]
-        return rows, {name: each[0, : 10 * RATE] for name, each in tracks.items()}
+        return rows, {name: each.tracks[0] for name, each in outputs.items() if len(each.tracks)}
+
+    @property
+    def _condition(self) -> str:
+        return f"T60 {1000 * self.room.t60:.0f} ms"
+
+    def run(self, run: Run, count: int) -> Iterator[int]:
+        """Saves the meetings that a run lacks, and counts them."""
+        scenes = [f"{self._condition}/{index}" for index in range(count)]
+        for (index,) in run.batches(scenes, 1):
+            start, (rows, examples) = time.perf_counter(), self.rows(index)
+            if not index:
+                save_example(run.folder / "examples", examples, RATE)
+            run.save(scenes[index], rows, seconds=time.perf_counter() - start)
+            yield 1

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from torch_rtf.evaluation.cache import digest
 
+_EARLY_SECONDS = 0.05
+
 
 def spatialise(source: Tensor, rirs: Tensor) -> Tensor:
     """``(..., sample)`` through ``(..., channel, tap)``, cut to the source's length."""
@@ -16,6 +18,12 @@ def spatialise(source: Tensor, rirs: Tensor) -> Tensor:
     size = next_fast_len(samples + rirs.shape[-1] - 1, real=True)
     spectrum = torch.fft.rfft(source, size).unsqueeze(-2) * torch.fft.rfft(rirs, size)
     return torch.fft.irfft(spectrum, size)[..., :samples]
+
+
+def early_part(rirs: Tensor, sample_rate: int) -> Tensor:
+    """``(..., channel, tap)`` up to 50 ms after the peak at the first microphone."""
+    cutoff = rirs[..., :1, :].abs().argmax(-1, keepdim=True) + _EARLY_SECONDS * sample_rate
+    return rirs * (torch.arange(rirs.shape[-1]) < cutoff)
 
 
 def pink_noise(samples: int, generator: torch.Generator, lowest: float = 0) -> Tensor:
@@ -66,8 +74,10 @@ def around_the_walls(size: Sequence[float], count: int, generator: torch.Generat
 
 
 class Noise(NamedTuple):
+    """Independent sources of noise, over white noise in each microphone."""
+
     sources: int
-    floor_db: float
+    floor_db: float  #: of the white noise, relative to the rest
     recording: Tensor | None = None  #: ``(sample,)``; without one the noise is pink
     lowest: float = 0  #: where pink noise starts, as a share of the Nyquist frequency
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_rtf.checks import check_number
-from torch_rtf.evaluation.cache import cached_tensor, digest
+from torch_rtf.evaluation.cache import cached_tensor, code_digest, digest
 
 _RECEIVERS_AT_ONCE = 128
 _CALIBRATION_STEPS = 8
@@ -54,7 +54,7 @@ class Room:
         return (low * high) ** 0.5
 
     def simulate(self, microphones: Tensor, sources: Tensor) -> Tensor:
-        """``(source, channel, tap)`` responses, for ``(n, 3)`` positions."""
+        """``(source, channel, tap)`` responses, for positions of ``(n, 3)`` in metres."""
         points = torch.cat([microphones, sources])
         if not ((points > 0) & (points < torch.tensor(self.size))).all():
             raise ValueError(f"A microphone or source lies outside the room of {self.size} m.")
@@ -68,7 +68,8 @@ class Room:
 
     def cached(self, microphones: Tensor, sources: Tensor) -> Tensor:
         """:meth:`simulate`, kept on disk."""
-        key = digest(astuple(self), microphones, sources, pyroomacoustics.__version__)
+        code = code_digest("experiments/rooms"), pyroomacoustics.__version__
+        key = digest(astuple(self), microphones, sources, code)
         return cached_tensor(f"responses-{key}", lambda: self.simulate(microphones, sources))
 
 

@@ -1,6 +1,7 @@
 """Sofer et al.'s protocol: RTF estimators steering MVDR, for talkers in one region of a room."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,8 +13,10 @@ from torch_rtf import metrics
 from torch_rtf.acoustics.stft import STFT, default_n_fft
 from torch_rtf.beamforming.covariance import psd
 from torch_rtf.beamforming.gevd import rtf_gevd
-from torch_rtf.evaluation.cache import cached, digest
-from torch_rtf.evaluation.runs import Row
+from torch_rtf.evaluation.cache import cached, code_digest, digest
+from torch_rtf.evaluation.examples import save_example
+from torch_rtf.evaluation.runs import Row, Run
+from torch_rtf.evaluation.scoring import SIGNAL_METRICS, Scorer
 from torch_rtf.experiments.corpus import Utterance
 from torch_rtf.experiments.mixing import Noise, excerpt, generator_for, noise_gain, spatialise
 from torch_rtf.manifold.rtf_manifold import RTFManifold
@@ -26,10 +29,11 @@ METHODS = {
     "manifold": "ours",
     "true_rtf": "true RTF",
 }
-METRICS = ("snr", "stoi", "estoi", "si_sdr")
+METRICS = ("snr", *SIGNAL_METRICS)
 NOISE_SAMPLES, SPEECH_SAMPLES = 3 * RATE, 4 * RATE
 TAKES = 3
 _STFT = STFT(default_n_fft(RATE))
+_MANIFOLD_CODE = "numerics", "kernels", "acoustics", "beamforming", "manifold"
 
 
 @dataclass
@@ -57,7 +61,7 @@ class Region:
     def manifold(self) -> RTFManifold:
         rirs = self.rirs[self.train]
         return cached(
-            f"manifold-{digest(rirs, self.reference)}",
+            f"manifold-{digest(rirs, self.reference, code_digest(*_MANIFOLD_CODE))}",
             lambda path: RTFManifold.from_rirs(rirs, RATE, reference_channel=self.reference).save(
                 path
             ),
@@ -95,9 +99,15 @@ class Protocol:
     #: Each is a key of ``METHODS``, or an estimator of the user's.
     estimators: Mapping[str, str | Callable[[Tensor, Tensor], Any]]
     beamformer: Callable[[Tensor, Tensor, Tensor], Tensor]
-    metrics: Sequence[str]
-    uses_pystoi: bool
-    device: torch.device
+    scorer: Scorer
+
+    @property
+    def device(self) -> torch.device:
+        return self.scorer.device
+
+    @property
+    def metrics(self) -> Sequence[str]:
+        return self.scorer.names or ("snr", "stoi", "si_sdr")
 
     def mix(self, region: Region, indices: Sequence[int]) -> Scenes:
         """Scene ``i`` is at test position ``i`` modulo their number, with speech of its own."""
@@ -159,12 +169,7 @@ class Protocol:
     def _score(self, metric: str, speech: Tensor, noise: Tensor, clean: Tensor) -> Tensor:
         if metric == "snr":
             return metrics.snr(speech, noise=noise)
-        if metric == "si_sdr":
-            return metrics.si_sdr(speech + noise, reference=clean)
-        stoi = metrics.stoi_by_pystoi if self.uses_pystoi else metrics.stoi
-        return 100 * stoi(
-            speech + noise, reference=clean, sample_rate=RATE, extended=metric == "estoi"
-        )
+        return self.scorer.of_signals(metric, speech + noise, clean, RATE)
 
     @torch.no_grad()
     def rows(self, region: Region, indices: Sequence[int]) -> list[list[Row]]:
@@ -198,3 +203,18 @@ class Protocol:
             if snr == lowest
         }
         return {"clean": scenes.speech[0, region.reference], **heard}
+
+    def run(
+        self, run: Run, regions: Iterable[Region], count: int | None, batch_size: int
+    ) -> Iterator[int]:
+        """Saves the scenes that a run lacks, and counts them. ``None`` is the paper's number."""
+        for region in regions:
+            scenes = [f"{region.name}/{i}" for i in range(count or TAKES * len(region.test))]
+            for batch in run.batches(scenes, batch_size):
+                start, rows = time.perf_counter(), self.rows(region, batch)
+                seconds = (time.perf_counter() - start) / len(batch)
+                for index, own in zip(batch, rows, strict=True):
+                    run.save(scenes[index], own, seconds=seconds)
+                yield len(batch)
+        if not run.shard.start:
+            save_example(run.folder / "examples", self.examples(region), RATE)

@@ -4,8 +4,6 @@ Each item drops its own silent frames. Here its other frames move to the front o
 size, so that nothing waits for the device.
 """
 
-import warnings
-
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -130,31 +128,3 @@ def stoi(
         groups = list(zip(*(each.split(size) for each in rows), strict=True))
     scores = [_score(torch.stack([e, r]), n, sample_rate, extended) for e, r, n in groups]
     return torch.cat(scores).reshape(batch)
-
-
-def stoi_by_pystoi(
-    estimate: Tensor, *, reference: Tensor, sample_rate: int, extended: bool = False
-) -> Tensor:
-    """STOI by the ``pystoi`` package, an item at a time and without gradients.
-
-    Args:
-        estimate: ``(..., sample)``
-        reference: The clean speech, ``(..., sample)``.
-        sample_rate: In Hz.
-        extended: Whether to compute extended STOI.
-
-    Returns:
-        ``(...)``; NaN where pystoi has too little speech to score.
-    """
-    import pystoi
-
-    estimate, reference = valid_samples(None, estimate=estimate, reference=reference)
-    scores = []
-    for own, clean in zip(
-        *(t.reshape(-1, t.shape[-1]).numpy(force=True) for t in (estimate, reference)), strict=True
-    ):
-        with warnings.catch_warnings(action="ignore"):
-            is_scorable = clean.any() and len(clean) > 0.3 * sample_rate
-            score = pystoi.stoi(clean, own, sample_rate, extended) if is_scorable else torch.nan
-        scores.append(torch.nan if score == 1e-5 else float(score))
-    return estimate.new_tensor(scores).reshape(estimate.shape[:-1])

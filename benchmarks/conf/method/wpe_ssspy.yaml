@@ -1,0 +1,2 @@
+_target_: benchmarks.chains.Chain
+separation: ssspy

@@ -1,0 +1,4 @@
+_target_: torch_rtf.Enhancer
+reference_channel: auto
+window: 2.0
+n_fft: null
