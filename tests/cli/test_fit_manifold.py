@@ -7,7 +7,7 @@ import torch
 
 from tests.manifold.scene import RATE, patch, recording, responses, through
 from tests.signals import error
-from torch_rtf import Enhancer, RTFManifold
+from torch_rtf import Enhancer, RTFManifold, SpatialDictionary
 from torch_rtf.io.reading import read_audio
 from torch_rtf.io.responses import read_responses
 from torch_rtf.io.writing import write_audio
@@ -105,3 +105,13 @@ def test_sofa_files(data):
     is_louder_left = kemar.signals.square().sum(-1).diff()[:, 0] < 0
     aside = kemar.positions[:, 1].abs() > 0.2
     assert aside.sum() > 500 and ((kemar.positions[:, 1] > 0) == is_louder_left)[aside].all()
+
+
+def test_a_dictionary_from_room_coordinates_and_noise(torch_rtf):
+    np.savez("a.npz", rir=responses(patch(3)), fs=RATE, positions=[[5, 3, 1], [4, 5, 1], [3, 3, 1]])
+    write_audio(Path("noise.wav"), 0.1 * torch.randn(4, 4000), 8000)
+    words = "fit-dictionary", "a.npz", "--noise", "noise.wav", "-o", "d.safetensors", "n_fft=128"
+    assert torch_rtf(*words, "centre=[4,3,1]") == (0, "")
+    assert error(SpatialDictionary.load("d.safetensors").angles[:, 0], [0.0, 90, 180]) < 1e-5
+    status, message = torch_rtf(*words, "centre=[4,3]")
+    assert status == 1 and "centre must be x, y and z" in message

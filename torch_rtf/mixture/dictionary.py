@@ -22,31 +22,6 @@ FRAME_SECONDS = 0.064
 _SPEECH_HZ = 4000
 
 
-def _with_noise(table: Tensor, noise: Tensor | None, density: str, exact: bool) -> Tensor:
-    """Learns entry 0 from a recording, if there is one."""
-    if noise is not None:
-        bins, channels = table.shape[1:3]
-        (scatter,) = entries.scatters([noise], "noise", 2 * (bins - 1), are_responses=False)
-        if len(noise) != channels:
-            raise ValueError(f"noise has {len(noise)} channels, but the array has {channels}.")
-        table[0] = entries.learned_noise(scatter, density, exact)
-    return table
-
-
-def _checked_centre(centre: Tensor | Sequence[float] | None) -> Tensor | None:
-    if centre is None:
-        return None
-    point = torch.as_tensor(centre, dtype=torch.float32)
-    if point.shape != (3,) or not point.isfinite().all():
-        raise ValueError(f"centre must be x, y and z in metres, such as [4,3,1], not {centre}.")
-    return point
-
-
-def _factors_of(table: Tensor) -> Tensor:
-    factors = table if table.ndim == 3 else torch.linalg.cholesky(table)
-    return torch.view_as_real(factors.to(torch.complex64).contiguous())
-
-
 class SpatialDictionary(ArrayModel):
     """A density of the array's direction vectors for the noise, and for each talker position.
 
@@ -133,7 +108,7 @@ class SpatialDictionary(ArrayModel):
         diffuse = propagation.diffuse_coherence(microphones, hertz).to(steering.dtype)
         density = check_choice("density", density, DENSITIES)
         table = entries.physical(steering, diffuse, hertz, aperture, density)
-        factors = _factors_of(_with_noise(table, noise, density, exact=True))
+        factors = entries.factors_of(entries.with_noise(table, noise, density, exact=True))
         made = cls(factors, layout.of_grid(angles, axis), sample_rate, is_physical=True)
         return made.make_trainable() if trainable else made
 
@@ -182,9 +157,9 @@ class SpatialDictionary(ArrayModel):
         if positions is not None:
             positions = geometry.checked_sources(positions, len(scatter))
         speech_band = scatter[:, : 1 + _SPEECH_HZ * n_fft // sample_rate]
-        places = layout.of_calibration(speech_band, positions, _checked_centre(centre))
-        table = _with_noise(entries.learned(scatter, density, exact), noise, density, exact)
-        made = cls(_factors_of(table), places, sample_rate, is_physical=False)
+        places = layout.of_calibration(speech_band, positions, layout.checked_centre(centre))
+        table = entries.with_noise(entries.learned(scatter, density, exact), noise, density, exact)
+        made = cls(entries.factors_of(table), places, sample_rate, is_physical=False)
         return made.make_trainable() if trainable else made
 
     @classmethod

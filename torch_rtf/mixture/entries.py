@@ -81,3 +81,20 @@ def learned(scatter: Tensor, density: str, exact: bool) -> Tensor:
         return torch.cat([torch.zeros_like(modes[:1]), modes])
     direct = torch.cat([torch.zeros_like(scatter[:1]), scatter]).mul_(scatter.shape[-1])
     return around(direct, scatter.mean(0))
+
+
+def with_noise(table: Tensor, noise: Tensor | None, density: str, exact: bool) -> Tensor:
+    """Learns entry 0 from a recording, if there is one."""
+    if noise is not None:
+        bins, channels = table.shape[1:3]
+        (scatter,) = scatters([noise], "noise", 2 * (bins - 1), are_responses=False)
+        if len(noise) != channels:
+            raise ValueError(f"noise has {len(noise)} channels, but the array has {channels}.")
+        table[0] = learned_noise(scatter, density, exact)
+    return table
+
+
+def factors_of(table: Tensor) -> Tensor:
+    """The entries as a dictionary stores them: real pairs, and Cholesky factors for the cACG."""
+    factors = table if table.ndim == 3 else torch.linalg.cholesky(table)
+    return torch.view_as_real(factors.to(torch.complex64).contiguous())

@@ -117,3 +117,13 @@ def of_calibration(scatter: Tensor, positions: Tensor | None, centre: Tensor | N
         stacklevel=3,
     )
     return heard
+
+
+def checked_centre(centre: Tensor | Sequence[float] | None) -> Tensor | None:
+    """The array's place as a ``(3,)`` tensor, if it is given."""
+    if centre is None:
+        return None
+    point = torch.as_tensor(centre, dtype=torch.float32)
+    if point.shape != (3,) or not point.isfinite().all():
+        raise ValueError(f"centre must be x, y and z in metres, such as [4,3,1], not {centre}.")
+    return point
