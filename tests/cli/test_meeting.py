@@ -136,3 +136,14 @@ def test_a_preset_says_which_raw_channels_it_takes(torch_rtf):
         "meeting", "six.wav", "--array", "respeaker-xvf3800", "-o", "a", "plot=false"
     )
     assert status == 0 and "[2, 3, 4, 5]" in message
+
+
+def test_a_batch_does_not_borrow_another_recordings_turns(torch_rtf):
+    for name in "monday.wav", "friday.wav":
+        write_audio(name, 1e-3 * torch.randn(4, RATE), RATE)
+    Path("turns.rttm").write_text("SPEAKER monday 1 0.2 0.5 <NA> <NA> ann <NA> <NA>\n")
+    status, message = torch_rtf(
+        "meeting", ".", "--array", "respeaker", "--rttm", "turns.rttm", "-o", "a", "plot=false"
+    )
+    assert status == 1 and "friday" in message
+    assert [path.name for path in Path("a").glob("*.wav")] == ["monday.ann.wav"]

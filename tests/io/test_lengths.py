@@ -34,7 +34,7 @@ def encoded(samples, container, codec, file=None, layout="stereo", **options):
     with av.open(file, "w", format=container, options=options) as output:
         stream = output.add_stream(codec, rate=RATE, layout=layout)
         if codec == "wavpack":
-            stream.format = "s16p"  # its first choice has 8 bits
+            stream.codec_context.format = "s16p"  # its first choice has 8 bits
         for start in range(0, len(samples), 1000):
             words = (samples[start : start + 1000] * 32768).astype("int16").reshape(1, -1)
             frame = av.AudioFrame.from_ndarray(words, format="s16", layout=layout)
@@ -219,7 +219,7 @@ def test_random_access_is_exact(tmp_path, layout):
             assert np.abs(error).max() <= (1e-5 if layout == ("MP3",) else 0)
 
 
-@pytest.mark.parametrize("first", [0, -1, -1025, 300])
+@pytest.mark.parametrize("first", [0, -1, -1025, 1025])
 def test_a_raw_file_gets_a_hint(read, first):
     words = (NOISE * 100).astype("<i2")
     words[0] = first
@@ -232,6 +232,23 @@ def test_a_playlist_is_not_followed(read, tmp_path, monkeypatch):
     (tmp_path / "other.flac").write_bytes(saved(NOISE, "FLAC"))
     with pytest.raises(ValueError, match="cannot be read"):
         read(b"ffconcat version 1.0\nfile other.flac\n")
+
+
+@pytest.mark.parametrize("flags", ["faststart", "frag_keyframe+empty_moov"])
+def test_a_video_is_read_whole_and_refused_when_cut(tmp_path, read, flags):
+    with av.open(path := tmp_path / "talk.mp4", "w", options={"movflags": flags}) as output:
+        video = output.add_stream("mpeg4", rate=1, width=16, height=16)
+        audio = output.add_stream("alac", rate=RATE, layout="stereo")
+        picture = np.zeros((16, 16, 3), "uint8")
+        for _ in range(4):  # it runs longer than the sound
+            output.mux(video.encode(av.VideoFrame.from_ndarray(picture)))
+        words = (NOISE * 32768).astype("int16").reshape(1, -1)
+        frame = av.AudioFrame.from_ndarray(words, format="s16", layout="stereo")
+        frame.sample_rate, frame.pts = RATE, 0
+        output.mux([*audio.encode(frame), *audio.encode(None), *video.encode(None)])
+    assert np.array_equal(read_audio(path)[0].T, NOISE)
+    with pytest.raises(ValueError, match="truncated"):
+        read(path.read_bytes()[:70_000])
 
 
 def test_a_tag_that_is_not_utf8(read):

@@ -1,6 +1,9 @@
 """``torch-rtf meeting``"""
 
 from pathlib import Path
+from typing import cast
+
+from torch import Tensor
 
 from torch_rtf import io
 from torch_rtf.checks import MOST_CHANNELS, check_flag, check_integer, check_sample_rate
@@ -39,7 +42,9 @@ def run(request: Request, options: Options) -> int:
         array = stored.channels if stored else request.array
         picked, positions = io.pick_microphones(array, present, options["channels"], name)
         grid = {key: options[key] for key in ("density", "azimuths", "elevations", "distance")}
-        dictionary = stored or SpatialDictionary.from_geometry(positions, rate, **grid)
+        dictionary = stored or SpatialDictionary.from_geometry(
+            cast(Tensor, positions), rate, **grid
+        )
         chosen = {key: options[key] for key in ("seats", "reference_channel", "chain")}
         mode = mode if options["mode"] == "auto" else options["mode"]
         return picked, MeetingSeparator(
@@ -47,14 +52,20 @@ def run(request: Request, options: Options) -> int:
         )
 
     def process(stem: str, paths: list[Path]) -> None:
-        segments = io.read_rttm(request.rttm, stem) if request.rttm else None
+        read_turns = io.read_rttm_of if len(recordings) > 1 else io.read_rttm
+        segments = read_turns(request.rttm, stem) if request.rttm else None
         with io.AudioFiles(paths, channels=options["channels"], device=device) as recording:
             rate, samples = recording.sample_rate, recording.samples
             recording.channels, separator = build(
                 recording.present, recording.name, rate, "offline"
             )
             parts = separator.stream(recording, segments=segments)
-            settings = {"stem": stem, "samples": samples, "overwrite": overwrite, "keep": keep}
+            settings: Options = {
+                "stem": stem,
+                "samples": samples,
+                "overwrite": overwrite,
+                "keep": keep,
+            }
             with progress_bar(stem, samples / rate) as bar:
                 done = io.write_meeting(
                     request.output, parts, rate, progress=bar.update, **settings

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch_rtf.io.enhanced import write_enhanced as write_enhanced
+    from torch_rtf.io.fitting import fit_dictionary as fit_dictionary
+    from torch_rtf.io.fitting import fit_manifold as fit_manifold
     from torch_rtf.io.folders import find_recordings as find_recordings
     from torch_rtf.io.geometry import pick_microphones as pick_microphones
     from torch_rtf.io.geometry import read_geometry as read_geometry
@@ -18,8 +20,10 @@ if TYPE_CHECKING:
     from torch_rtf.io.pipe import LivePipe as LivePipe
     from torch_rtf.io.reading import AudioFiles as AudioFiles
     from torch_rtf.io.reading import read_audio as read_audio
+    from torch_rtf.io.responses import ResponseSet as ResponseSet
     from torch_rtf.io.responses import read_responses as read_responses
     from torch_rtf.io.rttm import read_rttm as read_rttm
+    from torch_rtf.io.rttm import read_rttm_of as read_rttm_of
     from torch_rtf.io.rttm import write_rttm as write_rttm
     from torch_rtf.io.writing import audio_writer as audio_writer
     from torch_rtf.io.writing import write_audio as write_audio
@@ -41,6 +45,10 @@ _HOMES = {
     "read_responses": "responses",
     "read_rttm": "rttm",
     "write_rttm": "rttm",
+    "read_rttm_of": "rttm",
+    "fit_dictionary": "fitting",
+    "fit_manifold": "fitting",
+    "ResponseSet": "responses",
 }
 
 __all__ = list(_HOMES)

@@ -14,8 +14,8 @@ from torch_rtf.io.writing import live_writer, not_ours
 from torch_rtf.meeting.separator import MeetingSeparator
 
 _SECONDS_PER_RTTM = 2
-# Held back for the last RTTM, in case the disk fills. It holds some 8000 turns.
-_RESERVED_BYTES = 1 << 19
+# Room is held for the last RTTM, in case the disk fills: the latest one's size and this much more.
+_SPARE_BYTES = 1 << 15
 
 
 def record_meeting(
@@ -56,7 +56,7 @@ def record_meeting(
     state, heard, described = None, 0, 0
     with ExitStack() as stack:
         reserve = stack.enter_context(tempfile.TemporaryFile(buffering=0, dir=place))
-        reserve.write(bytes(_RESERVED_BYTES))
+        reserve.write(bytes(_SPARE_BYTES))
         writer = MeetingWriter(place, stem, rate, stack, lambda to: live_writer(unused(to), rate))
 
         def finish(*, with_tracks: bool) -> MeetingSummary:
@@ -76,7 +76,9 @@ def record_meeting(
                 heard += chunk.shape[-1]
                 writer.add(part)
                 if heard - described >= _SECONDS_PER_RTTM * rate:
-                    writer.describe(heard, separator.flush(state).segments, live=True)
+                    rttm = writer.describe(heard, separator.flush(state).segments, live=True).rttm
+                    wanted = rttm.stat().st_size + _SPARE_BYTES
+                    reserve.write(bytes(max(0, wanted - reserve.tell())))
                     described = heard
                 for segment in part.segments:
                     on_segment(segment)

@@ -18,7 +18,8 @@ from torch_rtf.io.source import Source
 
 # Recorders stop their channels a buffer or two apart. More means that the files do not belong.
 _MOST_PADDED_SECONDS = 0.1
-_SAMPLES_AT_ONCE = 1 << 20
+# Across all channels. So few stay in cache while they are transposed.
+_VALUES_AT_ONCE = 1 << 16
 
 
 def natural_order(path: AnyPath) -> list[str | int]:
@@ -119,8 +120,9 @@ class AudioFiles:
         if not 0 <= start <= stop <= self.samples:
             raise ValueError(f"{self.name} has {self.samples} samples, not {start} to {stop}.")
         picked = np.empty((len(self.channels), stop - start), np.float32)
-        for first in range(start, stop, _SAMPLES_AT_ONCE):
-            last = min(first + _SAMPLES_AT_ONCE, stop)
+        size = max(_VALUES_AT_ONCE // max(each.channels for each in self._sources), 1024)
+        for first in range(start, stop, size):
+            last = min(first + size, stop)
             rows = [row for each in self._sources for row in each.read(first, last).T]
             for target, channel in zip(picked, self.channels, strict=True):
                 target[first - start : last - start] = rows[channel]

@@ -58,6 +58,7 @@ class Source:
         self._stack = stack = stack.enter_context(ExitStack())
         self._raw, self._size = stack.enter_context(FileIO(path)), path.stat().st_size
         self._position: int | None = None
+        self.samples = 0
         if not self._open_in_place(self._raw, self._size):
             spool = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             self._open_raw(spool, *decode(path, spool), "FLOAT", "CPU")
@@ -90,15 +91,21 @@ class Source:
             file = self._open(raw)
         except soundfile.LibsndfileError:
             return False
-        self.samples: int = file.frames
+        self.samples = file.frames
         if file.format == "FLAC":
-            return flac_ends_as_stated(file, raw, size)
+            if not flac_ends_as_stated(file, raw, size):
+                return False
+            file.close()
+            self._open(raw)  # cheaper than a seek back
+            self._position = 0
+            return True
         if file.format in _CHECKED and file.subtype in WIDTHS:
             start, self.samples = uncompressed_extent(file, raw, size, self.path)
             if self.samples > file.frames:
                 self._read_past_the_header(raw, start)
             return True
-        if file.format == "MP3" or (file.format == "OGG" and _is_chained(raw)):
+        # Two bytes are all that tell MPC2K, and raw PCM may start with them.
+        if file.format in ("MP3", "MPC2K") or (file.format == "OGG" and _is_chained(raw)):
             return False
         if file.format in _CHECKED and is_truncated(file, raw):
             raise truncation(self.path)
