@@ -141,3 +141,9 @@ def test_a_new_beamformer_is_one_class_and_one_row(monkeypatch):
         MaskBeamformer(beamformer="wpd", tap=2)
     with pytest.raises(ValueError, match="no causal form"):
         CausalMaskBeamformer(beamformer="wpd")
+
+
+def test_references_of_equal_snr_are_not_left_to_rounding(backend):
+    inputs = mixture(8)
+    expected = MaskBeamformer(0, beamformer="gev")(*inputs)
+    assert error(MaskBeamformer("snr", beamformer="gev")(*inputs), expected) < 1e-5

@@ -71,5 +71,8 @@ def best_reference(filters: Tensor, psd_s: Tensor, psd_n: Tensor) -> Tensor:
     )
     # A dead microphone's column is rounding error, whose ratio means nothing.
     ratio = speech / (noise + 1e-3 * noise.amax(-1, keepdim=True))
-    best = ratio.nan_to_num(0).argmax(-1, keepdim=True)
+    ratio = ratio.nan_to_num(0)
+    # The first of near ties: GEV's columns differ in phase alone, so rounding would choose.
+    is_near_best = ratio >= 0.999 * ratio.amax(-1, keepdim=True)
+    best = is_near_best.to(ratio.dtype).argmax(-1, keepdim=True)
     return (torch.arange(channels, device=best.device) == best).to(speech.dtype)

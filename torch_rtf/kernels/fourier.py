@@ -17,6 +17,13 @@ def hann(n_fft: int, like: Tensor, win_length: int | None = None) -> Tensor:
 def overlap_add(frames: Tensor, hop: int) -> Tensor:
     """``(..., time, n_fft)`` to ``(..., sample)``: whole hops, from the first frame's start."""
     pieces = frames.split(hop, dim=-1)
+    if torch.compiler.is_compiling():
+        # Adding in place would be traced as a scatter for each piece.
+        shifted = [
+            pad(piece, (0, hop - piece.shape[-1], lag, len(pieces) - 1 - lag))
+            for lag, piece in enumerate(pieces)
+        ]
+        return sum(shifted[1:], shifted[0]).flatten(-2)
     count = frames.shape[-2]
     total = pad(pieces[0], (0, 0, 0, len(pieces) - 1))
     for lag, piece in enumerate(pieces[1:], start=1):
