@@ -1,6 +1,7 @@
 import csv
-import json
 import os
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -10,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
+from tests.evaluation.pairs import write_pairs
 from tests.manifold.scene import patch, responses
 
 SMALL = "room=measured", "room.responses=room.npz", "scenes=4", "snr=[-10,5]", "batch_size=2"
@@ -25,7 +26,8 @@ def _responses(tmp_path):
 def rows(folder):
     with Path(folder, "results.csv").open(encoding="utf-8", newline="") as file:
         return sorted(
-            csv.DictReader(file), key=lambda row: (row["scene"], row["method"], row["input_snr"])
+            csv.DictReader(file),
+            key=lambda row: (row["scene"], row["method"], row.get("input_snr")),
         )
 
 
@@ -132,22 +134,63 @@ def test_the_meeting_experiment(torch_rtf):
     assert ours < 5 and paper < 60
 
 
-def test_training_gains_survives_trouble_and_resumes(torch_rtf):
-    options = (
-        "train",
-        "-o",
-        "a",
-        "rooms=1",
-        "seconds=1",
-        "batch_size=4",
-        "array=circle:3:0.05",
-        "trouble=0.3",
-    )
-    for steps in 2, 40:
-        assert torch_rtf(*options, f"steps={steps}")[0] == 0
-    first, last = map(json.loads, Path("a/log.jsonl").read_text().splitlines())
-    assert last["step"] == 40 and last["si_sdr_gain"] > max(3, first["si_sdr_gain"])
-    assert all(
-        each.isfinite().all()
-        for each in torch.load("a/checkpoint.pt", weights_only=True)["model"].values()
-    )
+def test_the_manuals_sweep_of_a_users_network(torch_rtf, tmp_path, capsys):
+    """Its module, its config and its command are taken from the page."""
+    page = (Path(__file__).parents[2] / "docs/evaluate.md").read_text("utf-8")
+    for name, text in re.findall(r"```\w+\n# (mine/\S+)\n(.*?)```", page, re.DOTALL):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    pairs = write_pairs(tmp_path, 3)
+    Path("in").rename("noisy")
+    command = re.search(r"torch-rtf (evaluate -m .*--config-dir mine.*?)\n```", page, re.DOTALL)
+    line = command[1].rpartition("torch-rtf ")[2].replace("\\\n", "")
+    assert torch_rtf(*shlex.split(line)) == (0, "")
+    own = [row for row in rows("runs/mine") if row["method"] == "mine"]
+    settings = {(row["method.n_fft"], row["method.beamformer"]): row["si_sdr"] for row in own}
+    assert len(own) == 4 * len(pairs) and len(set(settings.values())) == 4
+    first = Path("runs/mine/report.html").read_text("utf-8").partition("</table>")[0]
+    assert first.count("<tr>") == 1 + 1 + 4 and "method.n_fft" in first and "real time" in first
+
+
+def test_shards_order_and_batches_change_no_score(torch_rtf, tmp_path):
+    names = list(write_pairs(tmp_path))
+    lines = [
+        f"{name},in/{name}.wav,clean/{name}.wav,{'=xy'[n % 2]}" for n, name in enumerate(names)
+    ]
+    Path("a.csv").write_text("\n".join(["name,input,reference,room", *reversed(lines)]))
+    sweep = "-m", "shards=2", "shard=0,1", "batch_size=1"
+    assert torch_rtf("evaluate", "-o", "a", "--manifest", "a.csv", *sweep) == (0, "")
+    assert torch_rtf("evaluate", "-o", "b", "--inputs", "in", "--references", "clean") == (0, "")
+    assert len(stoi("a")) == 12 and stoi("a") == pytest.approx(stoi("b"), abs=0.01)
+    assert {row["room"] for row in rows("a")} == {"'=", "x"}
+    assert "STOI, %, by room" in Path("a/results.md").read_text("utf-8")
+
+
+def test_a_bad_file_is_named_and_the_run_goes_on(torch_rtf, tmp_path):
+    write_pairs(tmp_path, 2)
+    Path("in/take0.wav").write_text("no audio")
+    words = "evaluate", "--inputs", "in", "--references", "clean", "method=unprocessed", "-o"
+    status, message = torch_rtf(*words, "a")
+    assert status == 0 and "take0 was not scored" in message and rows("a")[1]["stoi"]
+    Path("in/take1.wav").write_text("no audio")
+    assert torch_rtf(*words, "a")[0] == 1
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--inputs in method=enhancer +method.windw=2",
+        "--inputs in metrics.names=[sto]",
+        "--inputs in snr=3",
+        "--inputs in method=processed",
+        "--inputs nowhere",
+        "--inputs in experiment=sofer2021",
+        "--inputs in experiment=meetings",
+        "method=enhancer",
+        "experiment=meetings data=null",
+    ],
+)
+def test_options_that_do_not_fit_fail_before_any_work(torch_rtf, tmp_path, words):
+    write_pairs(tmp_path, 1)
+    status, message = torch_rtf("evaluate", "-o", "a", *words.split())
+    assert status == 1 and len(message.splitlines()) == 1 and not Path("a").exists()

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
+from torch_rtf.io.pipe import LivePipe
+
 _OVERRIDE = re.compile(r"[+~]{0,2}[A-Za-z_][\w.@/]*=")
 
 
@@ -16,6 +18,8 @@ class Request(argparse.Namespace):
     overrides: list[str]
     output: str  #: as typed, since a trailing slash means a folder
     multirun: bool
+    pipe: LivePipe  #: where an input is -
+    stem: str  #: of a live meeting's files
 
     def typed(self) -> dict[str, str]:
         """The overrides by their Hydra names."""
@@ -49,7 +53,7 @@ def _options(config: str) -> str:
 
 _SUMMARIES = {
     "demo": "Simulate a noisy room, enhance it, and write the audio, sonograms and scores.",
-    "enhance": "Enhance the speech in array recordings.",
+    "enhance": "Enhance the speech in array recordings, or folders of them.",
     "fit-manifold": "Learn a room's RTFs from a folder of audio, an npz or SOFA file, or MIRaGe.",
     "fit-dictionary": "Learn a spatial dictionary from the same kinds of source.",
     "meeting": "Find who spoke when, and write a track for each. INPUT may be - for raw PCM.",
@@ -117,7 +121,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
 def parse(words: Sequence[str]) -> Request:
     top = argparse.ArgumentParser(
         "torch-rtf",
-        description="Microphone-array speech processing.",
+        description="Microphone-array speech processing. TORCH_RTF_DEBUG=1 shows tracebacks.",
         epilog="commands:\n" + "".join(f"  {name:16}{text}\n" for name, text in _SUMMARIES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

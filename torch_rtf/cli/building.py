@@ -8,13 +8,9 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from tqdm import tqdm
 
-from torch_rtf.acoustics.geometry import checked_microphones
-from torch_rtf.acoustics.position_tables import read_table
 from torch_rtf.cli.arguments import Request
-from torch_rtf.cli.errors import about
 from torch_rtf.cli.jobs import Options
 from torch_rtf.enhancement.enhancer import Enhancer
-from torch_rtf.experiments.corpus import BUNDLED, Utterance, utterances_in
 from torch_rtf.files import check_target
 from torch_rtf.io.responses import ResponseSet, read_responses
 from torch_rtf.manifold.rtf_manifold import RTFManifold
@@ -36,20 +32,6 @@ def enhancer_from(
 ) -> Enhancer:
     settings = {key: options[key] for key in ("reference_channel", "window", "n_fft")}
     return Enhancer(sample_rate, manifold=manifold, **settings)
-
-
-def microphones_from(source: str | list[list[float]]) -> torch.Tensor:
-    """From a file, a preset or a list of positions."""
-    if isinstance(source, list):
-        return checked_microphones(source)
-    with about(name := str(source)):
-        return checked_microphones(
-            read_table(Path(name)).positions if Path(name).is_file() else name
-        )
-
-
-def corpus_from(folder: object) -> list[Utterance]:
-    return utterances_in(BUNDLED if folder is None else Path(str(folder)))
 
 
 def instantiated(group: str, config: Options, device: torch.device) -> Any:

@@ -50,6 +50,8 @@ def _method(config: Options, scorer: evaluation.Scorer) -> evaluation.Method:
 
 def _items(request: Request, options: Options) -> list[evaluation.Item]:
     if options["experiment"] != "files":
+        if request.manifest or request.inputs_folder:
+            raise ValueError("An experiment has its own recordings. Leave experiment out.")
         from torch_rtf.experiments.catalogue import items_of
 
         return items_of(

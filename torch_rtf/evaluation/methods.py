@@ -14,6 +14,7 @@ from torch_rtf.acoustics.stft import STFT, default_n_fft
 from torch_rtf.beamforming.mask_beamformer import MaskBeamformer
 from torch_rtf.beamforming.wpe import wpe
 from torch_rtf.diarization.segments import Meeting, Segment
+from torch_rtf.enhancement.front_end import FrontEnd
 from torch_rtf.evaluation.alignment import fitted_to
 from torch_rtf.evaluation.datasets import Counterparts, Item, Scene, Transcript, counterparts
 from torch_rtf.files import AnyPath
@@ -211,3 +212,8 @@ class OracleMask(Method):
 
     def __call__(self, scenes: Sequence[Scene], device: torch.device) -> list[Output]:
         return [self._beams(each, device) for each in scenes]
+
+
+def trained(path: AnyPath) -> FrontEnd:
+    """The front-end that ``train`` wrote to this checkpoint or folder."""
+    return FrontEnd.load(str(path))

@@ -13,6 +13,7 @@ from torch_rtf import metrics
 from torch_rtf.acoustics.stft import STFT, default_n_fft
 from torch_rtf.beamforming.covariance import psd
 from torch_rtf.beamforming.gevd import rtf_gevd
+from torch_rtf.beamforming.mvdr import MVDR
 from torch_rtf.evaluation.cache import cached, code_digest, digest
 from torch_rtf.evaluation.examples import save_example
 from torch_rtf.evaluation.runs import Row, Run
@@ -138,9 +139,8 @@ class Protocol:
         if method in ("gevd", "paper"):
             rtf = rtf_gevd(psd_x, psd_n, region.reference)
             return rtf if method == "gevd" else region.manifold.to(self.device).project(rtf)
-        estimate = (region.manifold.to(self.device) if method == "manifold" else method)(
-            psd_x, psd_n
-        )
+        estimator = region.manifold.to(self.device) if method == "manifold" else method
+        estimate = estimator(psd_x.cfloat(), psd_n.cfloat())
         rtf = getattr(estimate, "rtf", estimate)
         return rtf / rtf[..., region.reference, None]
 
@@ -149,10 +149,15 @@ class Protocol:
     ) -> Iterator[tuple[float, str, Tensor, Tensor]]:
         """For each SNR and method, the speech and the noise through the same filter."""
         parts, reference = _STFT(torch.stack([scenes.speech, scenes.noise])), region.reference
-        unit_psd_n, true = psd(_STFT(scenes.lead_in)), rtf_gevd(psd(parts[0]), None, reference)
+        # In double precision. The FFT's rounding differs with the number of threads, and a noise
+        # covariance's condition number would turn that into 0.01 points of STOI.
+        psd_s, psd_v, psd_both, unit_psd_n = (
+            psd(each.cdouble()) for each in (*parts, parts.sum(0), _STFT(scenes.lead_in))
+        )
+        true, cross = rtf_gevd(psd_s, None, reference), psd_both - psd_s - psd_v
         for snr_db in self.snrs:
             gain = 10 ** (-snr_db / 20)
-            psd_x, psd_n = psd(torch.add(parts[0], parts[1], alpha=gain)), unit_psd_n * gain**2
+            psd_x, psd_n = psd_s + gain * cross + gain**2 * psd_v, unit_psd_n * gain**2
             yield (
                 snr_db,
                 "unprocessed",
@@ -161,9 +166,10 @@ class Protocol:
             )
             for name, method in self.estimators.items():
                 rtf = self._rtf(method, region, psd_x, psd_n, true)
-                speech, noise = _STFT.inverse(
-                    self.beamformer(parts, rtf[None], psd_n[None]), SPEECH_SAMPLES
-                )
+                # A user's beamformer gets one precision throughout.
+                dtype = torch.cdouble if isinstance(self.beamformer, MVDR) else parts.dtype
+                beams = self.beamformer(parts, rtf[None].to(dtype), psd_n[None].to(dtype))
+                speech, noise = _STFT.inverse(beams, SPEECH_SAMPLES)
                 yield snr_db, name, speech, gain * noise
 
     def _score(self, metric: str, speech: Tensor, noise: Tensor, clean: Tensor) -> Tensor:

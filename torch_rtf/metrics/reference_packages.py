@@ -72,7 +72,7 @@ def sdr(estimate: Tensor, *, reference: Tensor, lengths: Tensor | None = None) -
             return math.nan
         pair = (each[None].astype(float) / np.abs(each).max() for each in (own, clean))
         try:
-            return -sdr_loss(*pair, filter_length=_DISTORTION_TAPS).item()
+            return -sdr_loss(*pair, filter_length=_DISTORTION_TAPS, pairwise=True).item()
         except np.linalg.LinAlgError:
             return math.nan
 

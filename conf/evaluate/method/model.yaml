@@ -1,0 +1,2 @@
+_target_: torch_rtf.evaluation.methods.trained
+path: ???  # a checkpoint of train, or its folder
