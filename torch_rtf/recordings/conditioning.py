@@ -52,7 +52,7 @@ def condition(
     channels, samples = chunk.shape
     if not samples or samples % block:
         raise ValueError(f"chunk must hold whole blocks of {block} samples, but has {samples}.")
-    blocks = chunk.reshape(channels, -1, block)
+    blocks = (chunk if chunk.dtype == torch.float64 else chunk.float()).reshape(channels, -1, block)
     frames = blocks.numpy(force=True).swapaxes(0, 1)
     offset, count, loudest, scale = np.zeros(channels), 0, levels.SILENT, 0.0
     if state is not None:
@@ -62,7 +62,7 @@ def condition(
     is_muted, loudest = levels.find_mutes(steps, peaks, loudest)
     is_heard = (peaks > levels.SILENT) & ~is_muted[:, None]
     with np.errstate(invalid="ignore"):
-        means = frames.mean(-1, dtype=np.float64)
+        means = frames.sum(-1, dtype=np.float64) / block
     offsets, scales, restarts = np.zeros_like(means), [], []
     for index, peak in enumerate((10 ** (peaks.max(-1) / 20)).tolist()):
         is_new = not is_muted[index] and peak > scale * 10 ** (_RESTART_DB / 20)
@@ -78,10 +78,12 @@ def condition(
             offset = offset + change * np.where(is_jump, 1, rate)
         offsets[index] = offset
         scales.append(scale or 1.0)
-    waveform = (blocks - chunk.new_tensor(offsets.T[..., None])) / chunk.new_tensor(scales)[:, None]
+    shift, divisor = (
+        torch.from_numpy(np.asarray(each, frames.dtype).T[..., None]).to(chunk.device)
+        for each in (offsets, scales)
+    )
+    waveform = (blocks - shift) / divisor
     if not is_heard.all():
         waveform = waveform.where(torch.from_numpy(is_heard.T[..., None]).to(chunk.device), 0)
-    state = ConditionerState(
-        *(torch.from_numpy(np.array(each)) for each in (offset, count, loudest, scale))
-    )
+    state = ConditionerState(*map(levels.as_state, (offset, count, loudest, scale)))
     return Conditioned(waveform.flatten(1), scales, is_muted.tolist(), restarts), state

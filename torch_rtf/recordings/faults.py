@@ -13,10 +13,12 @@ from torch_rtf.recordings.levels import SILENT, typical
 
 #: In place of a `Fault`: no evidence either way, so the last verdict stands.
 UNDECIDED = -1
-#: Frames before the first that `find_dead` and `find_clicks` judge.
+#: Frames over which a sudden change is measured.
 LOOK_BACK = 6
 # Copies of one signal differ in their band levels by a constant, to within this variance in dB².
 _SAME = 1e-4
+# The peaks of steady noise never lie this far under the least of their predecessors.
+_UNDER_FLOOR_DB = 6
 
 
 class Fault(IntEnum):
@@ -71,27 +73,33 @@ def _witnesses(channels: np.ndarray) -> np.ndarray:
     return np.where(channels > 4, 2, 1)
 
 
-def find_dead(peaks: np.ndarray, config: HealthConfig) -> np.ndarray:
-    """``(LOOK_BACK + frame, channel)`` peaks in dB, to ``(frame, channel)`` flags."""
+def find_dead(peaks: np.ndarray, past: int, config: HealthConfig) -> np.ndarray:
+    """``(past + frame, channel)`` peaks in dB, to ``(frame, channel)`` flags."""
+    latest = peaks[past - LOOK_BACK :]
     # Two frames, since a sound may reach a distant microphone a frame late.
-    now = np.maximum(peaks[LOOK_BACK:], peaks[LOOK_BACK - 1 : -1])
-    before = np.minimum(np.minimum(peaks[:-6], peaks[1:-5]), peaks[2:-4])
-    fall = (before - now).clip(0)
-    usual_fall = np.where(now > SILENT, fall, np.inf).min(-1, keepdims=True)
-    others = typical(np.minimum(peaks[LOOK_BACK:], peaks[LOOK_BACK - 1 : -1]))[:, None]
-    # Of two channels, the one that falls may as well be the one that stopped hissing.
-    has_dropped = (fall > usual_fall + config.drop_db) & (now < now.max(-1, keepdims=True) - 6)
-    return np.asarray(has_dropped | (now < others - 2 * config.drop_db))
+    now = np.maximum(latest[6:], latest[5:-1])
+    fall = np.minimum(np.minimum(latest[:-6], latest[1:-5]), latest[2:-4]) - now
+    if fall.max() < config.drop_db and (now.max(-1) - now.min(-1)).max() < 2 * config.drop_db:
+        return np.zeros(now.shape, bool)
+    is_dead = now < typical(np.minimum(latest[6:], latest[5:-1]))[:, None] - 2 * config.drop_db
+    usual_fall = typical(np.where(now > SILENT, fall.clip(0), SILENT)).clip(0)[:, None]
+    for row, channel in np.argwhere((fall > usual_fall + config.drop_db) & ~is_dead):
+        # A near talker who stops, or a hiss that ends, leaves the room's noise.
+        earlier, level = peaks[row : row + past - 3, channel], now[row, channel] + _UNDER_FLOOR_DB
+        is_dead[row, channel] = level < min(earlier[earlier > SILENT].min(), now[row].max())
+    return np.asarray(is_dead)
 
 
 def find_clicks(peaks: np.ndarray, config: HealthConfig) -> np.ndarray:
-    """As `find_dead`, for a click two frames earlier that no other microphone heard."""
+    """``(LOOK_BACK + frame, channel)`` peaks, to flags two frames after each unshared click."""
     peaks = peaks[LOOK_BACK - 4 :]
     base = np.maximum(np.minimum(peaks[:-4], peaks[1:-3]), np.minimum(peaks[3:-1], peaks[4:]))
     heard = np.maximum(np.maximum(peaks[1:-3], peaks[2:-2]), peaks[3:-1]) - base
     witness = np.sort(heard, -1)[:, -2:][:, :1]
-    has_witness = (base > SILENT).sum(-1, keepdims=True) > 1
-    return np.asarray((peaks[2:-2] - base > witness + config.click_db) & has_witness)
+    # A single witness may itself be the faulty channel, so it counts for less.
+    others = (base > SILENT).sum(-1, keepdims=True) - 1
+    margin = config.click_db * np.where(others > 1, 1, 1.5)
+    return np.asarray((peaks[2:-2] - base > witness + margin) & (others > 0))
 
 
 def _ranked(values: np.ndarray, rank: np.ndarray) -> np.ndarray:
@@ -140,9 +148,10 @@ def compare(
     is_deaf = has_sound & (correlation < config.unrelated * usual_correlation)
     is_astray = mismatch > np.maximum(config.mismatch_db**2, 9 * usual_mismatch)
     is_faulty = (is_deaf | is_astray) & (usual_correlation > config.related)
-    # Two channels have no majority: blame a steady one that is far from the other's sound.
-    floor = usual(levels.min(-1).mean(-1))
-    is_apart = (level >= usual_level) | (level < floor - config.mismatch_db)
+    # Two channels have no majority: blame a steady one that is wholly over or under the other.
+    course = levels.mean(2)
+    is_apart = level > with_others(course.max(-1)[:, None]) + config.mismatch_db / 2
+    is_apart |= level < with_others(course.min(-1)[:, None]) - config.drop_db
     is_lone = (count == 2)[:, None] & (usual(variance) > 4 * modulation) & is_steady
     is_faulty |= is_lone & is_apart & (correlation < config.unrelated)
 

@@ -19,7 +19,7 @@ from torch_rtf.recordings.faults import (
 )
 
 _FRAME_SECONDS = 0.016
-_FRAMES_PER_VERDICT = 8
+FRAMES_PER_VERDICT = 8
 # Samples of all channels that are judged at once: about what the cache holds.
 _PIECE_SAMPLES = 1 << 18
 _WORDS = {
@@ -27,7 +27,7 @@ _WORDS = {
     Fault.HISSING: "only hisses",
     Fault.CRACKLING: "crackles",
     Fault.DUPLICATE: "is a copy of another channel",
-    Fault.UNRELATED: "does not hear what the others hear (a playback loopback?)",
+    Fault.UNRELATED: "does not hear what the others hear",
 }
 
 
@@ -56,7 +56,7 @@ class Health(NamedTuple):
     faults: np.ndarray  #: ``(frame, channel)``, each a `Fault`; 0 where the channel works
     reference: np.ndarray  #: ``(frame,)``
     is_muted: np.ndarray  #: ``(frame,)``
-    is_confirmed: np.ndarray  #: ``(frame, channel)``: the last window showed that it works
+    evidence: np.ndarray  #: ``(frame, channel)``, the `Fault` just seen, or `UNDECIDED`
     powers: np.ndarray  #: ``(frame, channel)``, in the band of speech
     outages: tuple[Outage, ...]  #: those that began (with no ``stop``) or ended in this chunk
 
@@ -111,7 +111,7 @@ class HealthJudge:
         self.sample_rate, self.reference = sample_rate, reference
         self.config = config or HealthConfig()
         self.frame = round(_FRAME_SECONDS * sample_rate)
-        self.window = max(_FRAMES_PER_VERDICT, round(self.config.window / _FRAME_SECONDS))
+        self.window = max(FRAMES_PER_VERDICT, round(self.config.window / _FRAME_SECONDS))
         self._click_frames = max(self.window, round(self.config.click_memory / _FRAME_SECONDS))
 
     def start(self, channels: int) -> HealthState:
@@ -121,12 +121,13 @@ class HealthJudge:
                 f"The reference is channel {self.reference}, but the recording has {channels} "
                 f"channels. Choose one from 0 to {channels - 1}."
             )
+        bands = levels.band_count(self.frame, self.sample_rate)
         arrays = (
             np.zeros((channels, 0), np.float32),
             np.array(0),
             np.array(levels.SILENT),
             np.full((self._click_frames + LOOK_BACK, channels), levels.SILENT),
-            np.full((self.window + 1, channels, 1), 1e-100),
+            np.full((self.window + 1, channels, bands), 1e-112),
             np.ones((self.window + 1, channels), bool),
             np.zeros(channels, np.int64),
             np.zeros(channels, np.int64),
@@ -148,16 +149,17 @@ class HealthJudge:
                 f"chunk must be (channel, sample) with {len(state.faults)} channels, "
                 f"but its shape is {tuple(chunk.shape)}."
             )
-        samples = chunk.to(torch.promote_types(chunk.dtype, torch.float32)).numpy(force=True)
+        samples = (chunk if chunk.dtype == torch.float64 else chunk.float()).numpy(force=True)
         if state.pending.shape[-1]:
             samples = np.concatenate([state.pending.numpy(), samples], -1)
         count = samples.shape[-1] // self.frame
         whole, rest = samples[:, : count * self.frame], samples[:, count * self.frame :]
         frames = whole.reshape(channels, count, self.frame).swapaxes(0, 1)
-        state = state._replace(pending=torch.from_numpy(rest.copy()))
+        if rest.size or state.pending.numel():
+            state = state._replace(pending=levels.as_state(rest))
         if not count:
             none = np.zeros((0, channels), np.int64)
-            return Health(none, none[:, 0], none[:, 0] > 0, none > 0, none * 1.0, ()), state
+            return Health(none, none[:, 0], none[:, 0] > 0, none, none * 1.0, ()), state
         size, pieces = max(self.window, _PIECE_SAMPLES // (channels * self.frame)), []
         for first in range(0, count, size):
             health, state = self._judge(frames[first : first + size], state)
@@ -168,44 +170,31 @@ class HealthJudge:
         return health, state
 
     def _judge(self, frames: np.ndarray, state: HealthState) -> tuple[Health, HealthState]:
-        count, past = len(frames), state.powers.numpy()
+        count, done = len(frames), int(state.frames)
         steps, new_peaks = levels.steps_of(frames)
         is_muted, loudest = levels.find_mutes(steps, new_peaks, float(state.loudest))
         new_peaks[is_muted] = levels.SILENT
         new_powers = levels.band_powers(steps, new_peaks, self.sample_rate)
-        powers = np.concatenate(
-            [np.broadcast_to(past, (len(past), *new_powers[0].shape)), new_powers]
-        )
+        powers = np.concatenate([state.powers.numpy(), new_powers])
         peaks = np.concatenate([state.peaks.numpy(), new_peaks])
-        is_dead = find_dead(peaks[-count - LOOK_BACK :], self.config)
-        is_silent = np.concatenate(
-            [state.is_silent.numpy(), is_dead | (new_peaks == levels.SILENT)]
-        )
+        is_dead = find_dead(peaks, len(peaks) - count, self.config)
+        is_silent = is_dead | (new_peaks == levels.SILENT)
+        is_silent = np.concatenate([state.is_silent.numpy(), is_silent])
 
         verdicts = np.full(is_dead.shape, UNDECIDED)
-        is_confirmed = np.zeros_like(is_dead)
-        due = np.arange((-1 - int(state.frames)) % _FRAMES_PER_VERDICT, count, _FRAMES_PER_VERDICT)
+        due = np.arange((-1 - done) % FRAMES_PER_VERDICT, count, FRAMES_PER_VERDICT)
         if len(due):
-            verdicts[due], is_confirmed[due] = self._compare(due, peaks, powers, is_silent)
-        verdicts[is_dead] = Fault.DEAD
-
-        broadband = powers.sum(-1)
-        faults, references, outages, state = self._follow(verdicts, broadband, state)
-        state = state._replace(
-            frames=torch.from_numpy(np.array(int(state.frames) + count)),
-            loudest=torch.from_numpy(np.array(loudest)),
-            peaks=torch.from_numpy(peaks[count:].copy()),
-            powers=torch.from_numpy(powers[count:].copy()),
-            is_silent=torch.from_numpy(is_silent[count:].copy()),
-        )
-        return Health(
-            faults, references, is_muted, is_confirmed, broadband[-count:], outages
-        ), state
+            verdicts[due] = self._compare(due, peaks, powers, is_silent)
+        verdicts[is_dead] = int(Fault.DEAD)
+        faults, references, outages, state = self._follow(verdicts, powers, state)
+        kept = (done + count, loudest, peaks[count:], powers[count:], is_silent[count:])
+        state = HealthState(state.pending, *map(levels.as_state, kept), *state[-3:])
+        return Health(faults, references, is_muted, verdicts, new_powers.sum(-1), outages), state
 
     def _compare(
         self, due: np.ndarray, peaks: np.ndarray, powers: np.ndarray, is_silent: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The verdicts on the windows that end at these new frames, and which are beyond doubt."""
+    ) -> np.ndarray:
+        """The verdicts on the windows that end at these new frames."""
         memory = self.window + 1
         clicks = _count_within(
             find_clicks(peaks, self.config), due + self._click_frames, self._click_frames
@@ -219,7 +208,7 @@ class HealthJudge:
         verdicts = compare(windows, is_usable, order, self.config)
         verdicts[(verdicts == Fault.NONE) & (clicks > 0)] = UNDECIDED
         verdicts[clicks >= self.config.clicks] = Fault.CRACKLING
-        return verdicts, verdicts == Fault.NONE
+        return verdicts
 
     def _follow(
         self, verdicts: np.ndarray, powers: np.ndarray, state: HealthState
@@ -229,16 +218,18 @@ class HealthJudge:
         faults, references = np.empty_like(verdicts), np.empty(len(verdicts), np.int64)
         outages, done, row = [], 0, 0
         while True:
-            is_change = np.where(now > 0, verdicts[row:] == Fault.NONE, verdicts[row:] > 0)
-            rows = np.flatnonzero(is_change.any(-1))
+            is_change = np.where(now, verdicts[row:] == 0, verdicts[row:] > 0)
+            rows = is_change.nonzero()[0]
             stop = row + rows[0] if len(rows) else len(verdicts)
             faults[done:stop], references[done:stop] = now, reference
             if not len(rows):
                 return faults, references, tuple(outages), state
             new = np.where(is_change[rows[0]], verdicts[stop], now)
-            recent = powers[stop + 1 : stop + self.window + 2]
+            recent = powers[stop + 1 : stop + self.window + 2].sum(-1)
             if new.all():
-                new[reference if recent[-1, reference] > 1e-99 else recent[-1].argmax()] = 0
+                new[
+                    reference if recent[-1, reference] > levels.NO_POWER else recent[-1].argmax()
+                ] = 0
             frame, since = int(state.frames) + int(stop) + 1, since.copy()
             for channel in np.flatnonzero(new != now).tolist():
                 since[channel] = frame if new[channel] else since[channel]
@@ -252,8 +243,4 @@ class HealthJudge:
                 quality = levels.reference_quality(*levels.signal_and_noise(recent[:, working]))
                 reference = int(working[quality.round(3).argmax()])
             now, done, row = new, stop, stop + 1
-            state = state._replace(
-                faults=torch.from_numpy(now),
-                since=torch.from_numpy(since),
-                reference=torch.from_numpy(np.array(reference)),
-            )
+            state = HealthState._make([*state[:-3], *map(levels.as_state, (now, since, reference))])

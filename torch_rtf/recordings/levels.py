@@ -4,12 +4,21 @@ from functools import cache
 
 import numpy as np
 import scipy.fft
+import torch
+from torch import Tensor
 
 #: The level of a frame whose samples are all equal, in dB.
 SILENT = -1000.0
+#: The power of such a frame is under this.
+NO_POWER = 1e-99
 _BAND_EDGES_HZ = (90, 280, 470, 720, 1030, 1400, 1900, 2500, 3200, 4100, 5300, 7000)
 # A mute lies this far under the loudest frame so far, in dB: if it is dither, and whatever it is.
 _DITHER_DB, _INAUDIBLE_DB = 40, 120
+
+
+def as_state(value: np.ndarray | float) -> Tensor:
+    """A tensor that owns its memory."""
+    return torch.from_numpy(np.array(value))
 
 
 def steps_of(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -21,10 +30,12 @@ def steps_of(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     with np.errstate(invalid="ignore", over="ignore"):
         steps = np.subtract(frames[..., 1:], frames[..., :-1], order="C")
     peak = np.abs(steps).max(-1, initial=0)
-    is_silent = ~((peak >= np.finfo(peak.dtype).tiny) & (peak < np.inf))
-    steps[is_silent], peak[is_silent] = 0, 1
+    decibels, tiny = np.full(peak.shape, SILENT), np.finfo(peak.dtype).tiny
+    is_heard = (peak >= tiny) & (peak < np.inf)
+    if not is_heard.all():
+        steps[~is_heard], peak[~is_heard] = 0, 1
     steps /= peak[..., None]
-    decibels = np.where(is_silent, SILENT, 20 * np.log10(peak, dtype=np.float64))
+    np.multiply(20, np.log10(peak, dtype=np.float64), out=decibels, where=is_heard)
     return steps.astype(np.float32, copy=False), decibels
 
 
@@ -42,11 +53,14 @@ def find_mutes(steps: np.ndarray, peaks: np.ndarray, loudest: float) -> tuple[np
     """
 
     def is_dither(part: np.ndarray) -> np.ndarray:
-        return np.asarray((np.abs(2 * part - np.rint(2 * part)) < 0.02).all((1, 2)))
+        doubled = 2 * part
+        return np.asarray(np.abs(doubled - np.rint(doubled)).max((1, 2)) < 0.02)
 
     is_coarse = is_dither(steps[..., :8])
     if is_coarse.any():
         is_coarse[is_coarse] = is_dither(steps[is_coarse])
+    elif loudest - _INAUDIBLE_DB <= peaks.min() and peaks.max() <= loudest:
+        return is_coarse, loudest
     so_far = np.maximum.accumulate(np.where(is_coarse, SILENT, typical(peaks)).clip(loudest))
     depth = so_far - peaks.max(-1)
     is_quiet = (depth > _DITHER_DB) | (so_far == SILENT)
@@ -62,6 +76,11 @@ def _analysis(frame: int, sample_rate: int) -> tuple[np.ndarray, np.ndarray]:
     weights = is_inside[:, is_inside.any(0)] / gain[:, None] / frame**2
     window = np.hanning(frame + 1)[1:-1] ** 0.5
     return window.astype(np.float32), weights.repeat(2, 0).astype(np.float32)
+
+
+def band_count(frame: int, sample_rate: int) -> int:
+    """How many bands lie under half the sample rate."""
+    return int(_analysis(frame, sample_rate)[1].shape[1])
 
 
 def band_powers(steps: np.ndarray, peaks: np.ndarray, sample_rate: int) -> np.ndarray:

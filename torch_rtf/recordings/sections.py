@@ -141,16 +141,15 @@ def read_section(recording: Recording, plan: SectionPlan, section: Section) -> T
     waveform = recording.read(section.first, section.last)[plan.item]
     if len(section.channels) < len(waveform):
         waveform = waveform[list(section.channels)]
-    waveform = waveform / plan.scale
     mutes = plan.mutes.clip(section.first, section.last) - section.first
     mutes = mutes[mutes[:, 0] < mutes[:, 1]]
     if not len(mutes):
-        return waveform - waveform.mean(-1, keepdim=True)
+        return (waveform - waveform.mean(-1, keepdim=True)).div_(plan.scale)
     is_heard = torch.ones_like(waveform[0], dtype=torch.bool)
     for start, stop in mutes.tolist():
         is_heard[start:stop] = False
     offset = waveform.where(is_heard, 0).sum(-1, keepdim=True) / is_heard.sum().clamp(min=1)
-    return (waveform - offset).where(is_heard, 0)
+    return (waveform - offset).where(is_heard, 0) / plan.scale
 
 
 def process_sections(
