@@ -10,6 +10,7 @@ from torch import nn
 from tests.signals import complex_noise, mixture
 from torch_rtf import (
     GEVD,
+    IVA,
     MVDR,
     PSD,
     STFT,
@@ -20,6 +21,7 @@ from torch_rtf import (
     RTFManifold,
     SoudenMVDR,
     SpatialDictionary,
+    SpatialMixtureEM,
     WatsonMixtureEM,
     metrics,
 )
@@ -128,6 +130,20 @@ def speakers(frames):
     return specgram, torch.cat([mask_s, torch.rand_like(mask_s)], 1), mask_n, valid
 
 
+class Started(SpatialMixtureEM):
+    def forward(self, specgram, init, activity, lengths):
+        return super().forward(specgram, init=init, activity=activity, lengths=lengths)
+
+
+def started(frames):
+    specgram, mask_s, mask_n, valid = masked(frames)
+    return specgram, torch.stack([mask_s, mask_n], 1), 0.5 + torch.rand(2, 2, frames) / 2, valid
+
+
+def inverse_magnitude(sources):
+    return (0.1 + (sources * sources.conj()).real).rsqrt()
+
+
 def stoi(estimate, reference, *, lengths):
     return metrics.stoi(estimate, reference=reference, sample_rate=8000, lengths=lengths)
 
@@ -145,12 +161,27 @@ CASES = {
     "Wiener": lambda: (WithLengths(MaskBeamformer(beamformer="wiener")), masked),
     "LCMV": lambda: (WithLengths(MaskBeamformer(beamformer="lcmv")), speakers),
     "WPD": lambda: (WithLengths(MaskBeamformer(beamformer="wpd", taps=1)), masked),
+    "complement": lambda: (
+        WithLengths(MaskBeamformer(beamformer="souden")),
+        lambda n: (*masked(n)[:2], lengths(n)),
+    ),
+    "directions": lambda: (
+        WithLengths(F.directions),
+        lambda n: (masked(n)[0], complex_noise(2, 4, 5, 3), masked(n)[1], lengths(n)),
+    ),
     "causal": lambda: (Causal(block=12), lambda n: masked(n)[:3]),
     "WPE": lambda: (WithLengths(WPE(2, 2, iterations=1)), unmasked),
     "SpatialDictionary": lambda: (dictionary("watson"), lambda n: unmasked(n)[:1]),
     "WatsonMixtureEM": lambda: (WithLengths(WatsonMixtureEM(dictionary(), iterations=2)), unmasked),
     "full EM": lambda: (
         WithLengths(WatsonMixtureEM(dictionary(), iterations=1, adapt=True)),
+        unmasked,
+    ),
+    "SpatialMixtureEM": lambda: (WithLengths(SpatialMixtureEM(2, iterations=1)), unmasked),
+    "guided Watson": lambda: (Started(2, density="watson", iterations=0, weights="bin"), started),
+    "IVA": lambda: (WithLengths(IVA(2, iterations=2)), unmasked),
+    "with a source model": lambda: (
+        WithLengths(IVA(iterations=1, model=inverse_magnitude)),
         unmasked,
     ),
     "NystromExtension": extension,

@@ -1,5 +1,7 @@
 """Random inputs and comparisons that many tests share."""
 
+import itertools
+
 import torch
 
 
@@ -68,3 +70,17 @@ def array_recording(*batch, channels=4, seconds=4.0, rate=16_000):
     speech = torch.stack([(1.5 * source * is_on).roll(2 * c, -1) for c in range(channels)], -2)
     noise = torch.stack([interferer.roll(-3 * c, -1) for c in range(channels)], -2)
     return speech, noise + 0.002 * torch.randn(noise.shape)
+
+
+def talkers(sources, channels, bins=17, frames=300, noise=0.01):
+    """Sources whose loudness varies in time: their mixture, and each at every microphone."""
+    loudness = torch.rand(sources, 1, 1, frames) ** 4 + 0.01
+    steering = complex_noise(sources, channels, bins, 1).sgn()
+    images = steering * loudness * complex_noise(sources, 1, bins, frames)
+    return freq_innermost(images.sum(0) + 0.3 * noise * complex_noise(*images.shape[1:])), images
+
+
+def error_in_any_order(actual, expected):
+    """Of the sources along the first axis, in the best order."""
+    orders = itertools.permutations(range(len(actual)), len(expected))
+    return min(error(actual[list(order)], expected) for order in orders)

@@ -11,6 +11,7 @@ from tests.layers import CASES, flat, forward_and_backward, is_float
 from tests.signals import error, mixture
 from torch_rtf import MaskBeamformer, SoftReference
 from torch_rtf.kernels import ops
+from torch_rtf.mixture.densities import directions_of
 
 
 @pytest.fixture(params=CASES)
@@ -67,7 +68,17 @@ def test_opcheck(device):
     value, gap, _, vector, dual, rtf, weights = ops.principal_eigenpair(
         psd_s, psd_n, totals, 1e-5, 0
     )
+    two, start = torch.stack([psd_s, psd_n], 1), torch.stack([weights, dual], 1)
+    mixed = signal, two, torch.rand(2, 2, 60), torch.rand(2, 2, 9), torch.full((2,), 3.0)
     calls = {
+        "cholesky_factors": (psd_n,),
+        "cacg_statistics": mixed,
+        "cacg_posteriors": mixed,
+        "blind_labels": (*directions_of(signal), 2),
+        "projection_sweep": (two, psd_n, start, 1e-5),
+        "projection_gradients": (two, psd_n, start, start.flip(1), start, 1e-5),
+        "auxiva": (signal, psd_n.transpose(1, 2), start, 2, 1e-5),
+        "auxiva_gradients": (signal, psd_n, start, start, 2, 1e-5),
         "outer_sums": (signal, masks, torch.tensor([60, 9])),
         "quadratic_forms": (signal, [psd_s], totals[:1], None, True),
         "blended_filter": (signal, [psd_s, psd_n], masks, None),
@@ -92,7 +103,9 @@ def test_opcheck(device):
     }
     assert registered == set(calls)
     for name, arguments in calls.items():
-        assert set(torch.library.opcheck(getattr(ops, name), arguments).values()) == {"SUCCESS"}
+        assert set(
+            torch.library.opcheck(getattr(torch.ops.torch_rtf, name).default, arguments).values()
+        ) == {"SUCCESS"}
 
 
 def _gradients(rank, port, folder):

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch_rtf.acoustics.stft import STFT as STFT
+    from torch_rtf.acoustics.stft import AnalysisState as AnalysisState
+    from torch_rtf.acoustics.stft import SynthesisState as SynthesisState
     from torch_rtf.beamforming.causal import CausalMaskBeamformer as CausalMaskBeamformer
     from torch_rtf.beamforming.covariance import PSD as PSD
     from torch_rtf.beamforming.estimator import RTFEstimate as RTFEstimate
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from torch_rtf.diarization.segments import Segment as Segment
     from torch_rtf.diarization.segments import Speaker as Speaker
     from torch_rtf.enhancement.enhancer import Enhancer as Enhancer
+    from torch_rtf.enhancement.front_end import FrontEnd as FrontEnd
+    from torch_rtf.enhancement.front_end import MaskNetwork as MaskNetwork
     from torch_rtf.manifold.graph import DiffusionMap as DiffusionMap
     from torch_rtf.manifold.graph import HeatKernelGraph as HeatKernelGraph
     from torch_rtf.manifold.nystrom import NystromExtension as NystromExtension
@@ -38,6 +42,8 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "STFT": "acoustics.stft",
+    "AnalysisState": "acoustics.stft",
+    "SynthesisState": "acoustics.stft",
     "CausalMaskBeamformer": "beamforming.causal",
     "PSD": "beamforming.covariance",
     "RTFEstimate": "beamforming.estimator",
@@ -52,6 +58,8 @@ _HOMES = {
     "Segment": "diarization.segments",
     "Speaker": "diarization.segments",
     "Enhancer": "enhancement.enhancer",
+    "FrontEnd": "enhancement.front_end",
+    "MaskNetwork": "enhancement.front_end",
     "DiffusionMap": "manifold.graph",
     "HeatKernelGraph": "manifold.graph",
     "NystromExtension": "manifold.nystrom",
@@ -67,6 +75,8 @@ _HOMES = {
 }
 # A star import leaves out the others: they load more, and io would hide the standard library's.
 _SUBMODULES = ("functional", "metrics", "io", "plots", "evaluation", "export")
+# It registers one op, and imports the others.
+_OPS = f"{__name__}.mixture.blind"
 
 __all__ = [*_HOMES, *_SUBMODULES[:2]]
 
@@ -90,10 +100,10 @@ class _OpsForExportedPrograms:
     @staticmethod
     def find_spec(name: str, *_: object, **__: object) -> None:
         if name == "torch._export.serde.serialize":
-            import_module(f"{__name__}.kernels")
+            import_module(_OPS)
 
 
 if "torch" in sys.modules:
-    import_module(f"{__name__}.kernels")
+    import_module(_OPS)
 else:
     sys.meta_path.insert(0, _OpsForExportedPrograms)

@@ -1,9 +1,10 @@
 """The few hot primitives that everything else is written in."""
 
-from torch_rtf.kernels import cacg, ops
-from torch_rtf.kernels.auxiva import gaussian_iva
+from torch_rtf.kernels import cacg
+from torch_rtf.kernels.auxiva import gaussian_iva, mixture_covariance
 from torch_rtf.kernels.linalg import (
     Eigenpair,
+    cholesky_factors,
     hermitian_inverse,
     hermitian_solve,
     identity_like,
@@ -26,6 +27,7 @@ __all__ = [
     "beamform",
     "blended_filter",
     "cacg",
+    "cholesky_factors",
     "correlate",
     "gaussian_iva",
     "hermitian_inverse",
@@ -33,7 +35,7 @@ __all__ = [
     "identity_like",
     "iterative_projection",
     "log_determinant",
-    "ops",
+    "mixture_covariance",
     "outer_sums",
     "principal_eigenpair",
     "quadratic_forms",

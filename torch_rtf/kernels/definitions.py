@@ -119,6 +119,12 @@ def cholesky_diagonal(matrices: Tensor) -> Tensor:
     return _cholesky(hermitian_part(matrices)).diagonal(0, -2, -1).real
 
 
+def cholesky_factors(matrices: Tensor) -> list[Tensor]:
+    """The lower triangular L with L Lᴴ = A, for positive definite A, and L⁻¹."""
+    factor = _cholesky(hermitian_part(matrices))
+    return [factor, torch.linalg.solve_triangular(factor, _identity(factor), upper=False)]
+
+
 def _eigh(matrices: Tensor) -> tuple[Tensor, Tensor]:
     chunks = matrices.reshape(-1, *matrices.shape[-2:]).split(_MATRICES_PER_EIGH)
     values, vectors = map(torch.cat, zip(*map(torch.linalg.eigh, chunks), strict=True))

@@ -48,6 +48,11 @@ def log_determinant(matrices: Tensor) -> Tensor:
     return call(_LogDeterminant, matrices)
 
 
+def cholesky_factors(matrices: Tensor) -> list[Tensor]:
+    """L and L⁻¹, where L Lᴴ is positive definite ``matrices``. They are constants to autograd."""
+    return ops.cholesky_factors(matrices.detach())
+
+
 def principal_eigenpair(
     matrices: Tensor,
     psd_n: Tensor,

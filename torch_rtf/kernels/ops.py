@@ -137,6 +137,12 @@ def cholesky_diagonal(matrices: Tensor) -> Outputs:
     return _new(matrices, _squares(matrices), matrices.dtype.to_real())
 
 
+@primitive("(Tensor matrices) -> Tensor[]", definitions.cholesky_factors, -1)
+def cholesky_factors(matrices: Tensor) -> Outputs:
+    _squares(matrices)
+    return [_new(matrices, matrices.shape) for _ in range(2)]
+
+
 def _expect_pencil(matrices: Tensor, psd_n: Tensor, reference: int) -> Shape:
     rows = _squares(matrices)
     expect([psd_n], matrices.shape, matrices.dtype)

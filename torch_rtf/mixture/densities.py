@@ -21,6 +21,7 @@ LOADING = 1e-4
 class Directions(NamedTuple):
     vectors: Tensor  #: ``(..., channel, freq, time)``
     is_silent: Tensor  #: ``(..., freq, time)``: these bins have no direction
+    power: Tensor  #: ``(..., freq, time)``, which the vectors have lost
 
 
 class Components(NamedTuple):
@@ -33,7 +34,7 @@ def directions_of(specgram: Tensor) -> Directions:
     power = channel_power(specgram).mT
     is_silent = is_negligible(power)
     gains = power.masked_fill(is_silent, 1).rsqrt().masked_fill(is_silent, 0)
-    return Directions(scale(specgram.mT, gains.unsqueeze(-3)).mT, is_silent.mT)
+    return Directions(scale(specgram.mT, gains.unsqueeze(-3)).mT, is_silent.mT, power.mT)
 
 
 def watson(scaled_modes: Tensor) -> Components:

@@ -6,14 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from torch_rtf.beamforming.batching import conform
+from torch_rtf.beamforming.masks import check_mask
 from torch_rtf.checks import batch_shape, check_choice, check_integer, check_number
 from torch_rtf.mixture import blind, densities
 from torch_rtf.mixture.steps import Steps
 from torch_rtf.numerics import load_diagonal, real_dtype, zero_padding
 
 MOST_SOURCES = 64
-# EM multiplies weights, so one that started at zero would return late and with a huge gradient.
-_LEAST_FIRST_WEIGHT = 1e-3
 
 
 class SpatialMixture(NamedTuple):
@@ -93,6 +92,8 @@ class SpatialMixtureEM(nn.Module):
         if lengths is not None:
             lengths = conform(lengths.to(specgram.device), batch, torch.int64)
         activity = zero_padding(conform(activity, batch, real), lengths)
+        if is_guided:
+            check_mask("activity", activity)
         is_used = (activity != 0).any(-2, keepdim=True)
 
         def used(frames: Tensor) -> Tensor:
@@ -103,15 +104,11 @@ class SpatialMixtureEM(nn.Module):
         em = Steps(z, activity, self.density, self.weights, self.loading)
         if init is not None:
             masks = used(conform(init, batch, real))
-            statistics = em.statistics_of(masks * activity.unsqueeze(-2) if is_guided else masks)
-        elif is_guided:
-            statistics = em.statistics_of(activity.unsqueeze(-2))
+            check_mask("init", masks)
+            masks = masks * activity.unsqueeze(-2) if is_guided else masks
         else:
-            statistics = blind.first_statistics(em)
-        model = em.maximise(statistics, _LEAST_FIRST_WEIGHT)
-        for _ in range(self.iterations):
-            statistics = em.statistics(model)
-            model = em.maximise(statistics)
+            masks = activity.unsqueeze(-2) if is_guided else blind.first_masks(z, self.sources)
+        model, statistics = em.fit(masks, self.iterations)
 
         posteriors, log_likelihood = em.posteriors(model)
         parameters = model.components.matrices

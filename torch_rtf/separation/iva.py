@@ -1,6 +1,7 @@
 """Independent vector analysis (IVA) by iterative projection."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,21 +11,40 @@ from torch_rtf import kernels
 from torch_rtf.beamforming import covariance
 from torch_rtf.beamforming.batching import conform
 from torch_rtf.checks import batch_shape, check_integer, check_reference
-from torch_rtf.numerics import load_diagonal, scale, times, unit_gain, zero_padding
+from torch_rtf.mixture.redundancy import is_redundant
+from torch_rtf.numerics import DEFAULT_LOADING, load_diagonal, scale, unit_gain, zero_padding
 
 # In rounding errors. The sources' covariances get more than the mixture's, or else the direction
 # that a duplicated microphone leaves empty would grow from step to step and swallow a source.
-_MIXTURE_LOADING, _SOURCE_LOADING = 4, 64
-# A microphone is dead or a copy if those before it leave less than this of the mean power unknown.
-_LEAST_NOVELTY = 1e-4
+_LOADING = 64
 
 
-def _microphones(psd: Tensor) -> Tensor:
-    """``(..., channel, channel)``: a row that picks each microphone, with redundant ones last."""
-    pooled = psd.detach().mean(-3)
-    is_redundant = kernels.ops.cholesky_diagonal(pooled).square() < _LEAST_NOVELTY
-    order = is_redundant.int().argsort(dim=-1, stable=True)
-    return (order.unsqueeze(-1) == torch.arange(psd.shape[-1], device=psd.device)).to(psd.dtype)
+class _Basis(NamedTuple):
+    whitener: Tensor  #: ``(..., channel, freq, channel)``: beamformers with uncorrelated outputs
+    microphones: Tensor  #: the beamformers that make those outputs the microphones again
+    is_dropped: Tensor  #: ``(..., channel)``: the microphone is dead, or a copy
+
+
+def _white_basis(specgram: Tensor, lengths: Tensor | None) -> _Basis:
+    """IVA's result does not depend on the basis, but its rounding errors do, a hundredfold."""
+    psd = covariance.psd(specgram.detach(), lengths=lengths)
+    matrices, gain, is_empty = load_diagonal(psd, DEFAULT_LOADING)
+    factor, inverse = kernels.cholesky_factors(matrices)
+    root = (gain + is_empty).sqrt()
+    is_dropped = is_redundant(psd)
+    return _Basis(
+        scale(inverse, root.unsqueeze(-1) * ~is_dropped.unsqueeze(-2)).transpose(-3, -2).conj(),
+        scale(factor, root.reciprocal()).transpose(-3, -2).conj(),
+        is_dropped,
+    )
+
+
+def _start(basis: _Basis) -> Tensor:
+    """The microphones, but with a silent channel, at the end, for each redundant one."""
+    identity = kernels.identity_like(basis.microphones[..., 0, :]).unsqueeze(-2)
+    is_dropped = basis.is_dropped[..., None, None]
+    beams = basis.microphones.where(~is_dropped, basis.microphones * identity)
+    return beams.take_along_dim(is_dropped.int().argsort(dim=-3, stable=True), -3)
 
 
 def _modelled(model: Callable[[Tensor], Tensor], sources: Tensor, lengths: Tensor | None) -> Tensor:
@@ -44,10 +64,15 @@ def _modelled(model: Callable[[Tensor], Tensor], sources: Tensor, lengths: Tenso
     return masks.to(power.dtype).where(sources != 0, 1)
 
 
+def _times(columns: Tensor, weights: Tensor) -> Tensor:
+    """Aᴴ w for each source. The sources pass for frames: matmul is slow on matrices this small."""
+    return kernels.beamform(weights.transpose(-3, -1), columns).transpose(-3, -1)
+
+
 def _projected_back(weights: Tensor, psd: Tensor, reference: Tensor) -> Tensor:
-    """Scaled so that each output is its least-squares fit to the microphone ``reference`` picks."""
-    images = times(psd.unsqueeze(-4), weights)
-    fit = vecdot(images, reference[..., None, None, :]) / vecdot(weights, images).real
+    """Scaled so that each output is its least-squares fit to that of the beam ``reference``."""
+    images = _times(psd.movedim(-1, -3), weights)
+    fit = vecdot(images, reference.unsqueeze(-3)) / vecdot(weights, images).real
     return weights * fit.unsqueeze(-1)
 
 
@@ -99,30 +124,33 @@ class IVA(nn.Module):
             no particular order. Those beyond the number of distinct live microphones are silent.
         """
         batch = batch_shape(specgram=specgram, lengths=lengths)
-        channels, bins, _ = specgram.shape[-3:]
+        channels = specgram.shape[-3]
         sources = self._sources_for(channels)
         if lengths is not None:
             lengths = conform(lengths.to(specgram.device), batch, torch.int64)
         specgram = zero_padding(conform(specgram, batch, specgram.dtype), lengths)
-
-        epsilon = torch.finfo(specgram.dtype).eps
-        psd = load_diagonal(covariance.psd(specgram), _MIXTURE_LOADING * epsilon).matrices
-        microphones = _microphones(psd)
-        reference = microphones[..., 0, :]
+        basis = _white_basis(specgram, lengths)
+        weights = _start(basis)[..., :sources, :, :]
+        reference = weights[..., 0, :, :]
         if self.reference_channel is not None:
-            index = check_reference(self.reference_channel, channels)
-            reference = kernels.identity_like(microphones)[..., index]
+            reference = basis.microphones.select(
+                -3, check_reference(self.reference_channel, channels)
+            )
 
-        weights = microphones[..., :sources, None, :].expand(*batch, sources, bins, channels)
-        loading = _SOURCE_LOADING * epsilon
+        loading = _LOADING * torch.finfo(specgram.dtype).eps
         if self.model is None:
-            weights = kernels.gaussian_iva(specgram, psd, weights, self.iterations, loading)
+            weights, psd = kernels.gaussian_iva(
+                specgram, basis.whitener, weights, self.iterations, loading
+            )
         else:
+            white = kernels.beamform(specgram, basis.whitener)
+            psd = kernels.mixture_covariance(white).matrices
             for _ in range(self.iterations):
-                masks = _modelled(self.model, kernels.beamform(specgram, weights), lengths)
-                (weighted,), _ = kernels.outer_sums(specgram, [masks])
+                masks = _modelled(self.model, kernels.beamform(white, weights), lengths)
+                (weighted,), _ = kernels.outer_sums(white, [masks])
                 weights = kernels.iterative_projection(weighted, psd, weights, loading)
-        return kernels.beamform(specgram, _projected_back(weights, psd, reference))
+        weights = _projected_back(weights, psd, reference)
+        return kernels.beamform(specgram, _times(basis.whitener.transpose(-3, -1).conj(), weights))
 
     def _sources_for(self, channels: int) -> int:
         if self.sources is not None and self.sources > channels:

@@ -106,28 +106,24 @@ def projection_gradients(*arguments: Any) -> None:
     _project(projection.gradients, arguments[:5], arguments[5], arguments[6:])
 
 
-def _cacg_job(run: Pass, matrices: Tensor, by_frame: Tensor, by_bin: Tensor) -> tuple[Any, ...]:
-    bounds = torch.finfo(by_bin.dtype).eps, math.exp(LEAST_LOG_RATIO / run.channels)
+def _cacg_job(
+    directions: Tensor, matrices: Tensor, by_frame: Tensor, by_bin: Tensor, ranks: Tensor
+) -> tuple[Pass, tuple[Any, ...]]:
+    run, bounds = Pass(directions, None), (torch.finfo(by_bin.dtype).eps, LEAST_LOG_RATIO)
     size = run.size_in_strips(2 * by_bin.shape[-2] * (run.channels + 4))
-    return *size, run.signal, run.view(matrices, 3), *run.views([by_frame, by_bin], 1), bounds
+    model = run.view(matrices, 3), *run.views([by_frame, by_bin], 1), batch_last(ranks, 0).copy()
+    return run, (*size, run.signal, *model, bounds)
 
 
-def cacg_statistics(
-    directions: Tensor, matrices: Tensor, by_frame: Tensor, by_bin: Tensor, *out: Tensor
-) -> None:
-    run = Pass(directions, None)
-    job = _cacg_job(run, matrices, by_frame, by_bin)
-    sums, totals = run.view(out[0], 3), run.view(out[2], 1)
-    run.sum_over_bins(
-        run.view(out[1], 1), lambda own, part: cacg.statistics(*job, own, sums, part, totals)
-    )
+def cacg_statistics(*arguments: Tensor) -> None:
+    (run, job), (sums, *totals) = _cacg_job(*arguments[:5]), arguments[5:]
+    scatter, (by_frame, by_bin) = run.view(sums, 3), run.views(totals, 1)
+    run.sum_over_bins(by_frame, lambda own, part: cacg.statistics(*job, own, scatter, part, by_bin))
 
 
-def cacg_posteriors(
-    directions: Tensor, matrices: Tensor, by_frame: Tensor, by_bin: Tensor, *out: Tensor
-) -> None:
-    run = Pass(directions, None)
-    cacg.posteriors(*_cacg_job(run, matrices, by_frame, by_bin), *run.views(out, 2))
+def cacg_posteriors(*arguments: Tensor) -> None:
+    run, job = _cacg_job(*arguments[:5])
+    cacg.posteriors(*job, *run.views(arguments[5:], 2))
 
 
 def _matrix_job(matrices: Tensor, work_per_row: int) -> tuple[int, int]:
@@ -151,6 +147,12 @@ def cholesky_diagonal(matrices: Tensor, out: Tensor) -> None:
     job = _matrix_job(matrices, out.shape[-1] * (20 + out.shape[-1]))
     epsilon = torch.finfo(out.dtype).eps
     cholesky.cholesky_diagonal(*job, batch_last(matrices, 2), epsilon, batch_last(out, 1))
+
+
+def cholesky_factors(matrices: Tensor, *out: Tensor) -> None:
+    job = _matrix_job(matrices, matrices.shape[-1] * (60 + 4 * matrices.shape[-1]))
+    arrays = (batch_last(each, 2) for each in (matrices, *out))
+    cholesky.cholesky_factors(*job, *arrays, torch.finfo(matrices.dtype).eps)
 
 
 def principal_eigenpair(

@@ -1,5 +1,6 @@
 """The cACG mixture's E-step. Frequency is the arrays' last axis."""
 
+import math
 from typing import Any
 
 from torch_rtf.kernels.cpu import strips
@@ -26,7 +27,7 @@ def _load_model(
 
 @inlined
 def _expect(
-    forms: Any, by_frame: Any, by_bin: Any, channels: int, limits: Any, joint: Any, common: Any
+    forms: Any, by_frame: Any, by_bin: Any, rank: int, limits: Any, joint: Any, common: Any
 ) -> None:
     """Fills ``joint`` and ``common``, and overwrites the forms with their reciprocals."""
     epsilon, least_root = limits
@@ -44,7 +45,7 @@ def _expect(
         for frame in range(FRAMES):
             root = common[_LEAST, frame] * forms[source, frame]
             root = where(root < least_root, least_root, root)
-            value, exponent = by_frame[source, frame] * by_bin[source], channels
+            value, exponent = by_frame[source, frame] * by_bin[source], rank
             while exponent > 1:
                 if exponent & 1:
                     value *= root
@@ -61,7 +62,8 @@ def statistics(
     matrices: Any,
     by_frame: Any,
     by_bin: Any,
-    limits: Any,
+    ranks: Any,
+    bounds: Any,
     own: Any,
     sums: Any,
     frame_totals: Any,
@@ -78,6 +80,8 @@ def statistics(
     for unit in range(start, stop):
         item, first, groups = strips.strip_of(z, unit)
         _load_model(packed, priors, matrices, by_bin, item, first, groups)
+        rank = int(ranks[item])
+        limits = bounds[0], math.exp(bounds[1] / rank)
         for begin in range(0, length, FRAMES):
             frames = min(FRAMES, length - begin)
             strips.spread_frames(weights, by_frame, item, begin, frames)
@@ -85,7 +89,7 @@ def statistics(
                 load_rows(x, (z,), (item, begin, frames, first_bin(z, first + group)))
                 strips.pack_products(x, products)
                 strips.multiply(packed[group], products, forms)
-                _expect(forms, weights, priors[group], channels, limits, joint, common)
+                _expect(forms, weights, priors[group], rank, limits, joint, common)
                 for frame in range(FRAMES):
                     common[_SCALE, frame] = common[_HEARD, frame] / common[_EVIDENCE, frame]
                 is_own = read(own, (first + group, 0), True)
@@ -115,7 +119,8 @@ def posteriors(
     matrices: Any,
     by_frame: Any,
     by_bin: Any,
-    limits: Any,
+    ranks: Any,
+    bounds: Any,
     masks: Any,
     evidence: Any,
     least: Any,
@@ -129,6 +134,8 @@ def posteriors(
     for unit in range(start, stop):
         item, first, groups = strips.strip_of(z, unit)
         _load_model(packed, priors, matrices, by_bin, item, first, groups)
+        rank = int(ranks[item])
+        limits = bounds[0], math.exp(bounds[1] / rank)
         for begin in range(0, length, FRAMES):
             frames = min(FRAMES, length - begin)
             strips.spread_frames(weights, by_frame, item, begin, frames)
@@ -137,7 +144,7 @@ def posteriors(
                 load_rows(x, (z,), place)
                 strips.pack_products(x, products)
                 strips.multiply(packed[group], products, forms)
-                _expect(forms, weights, priors[group], channels, limits, joint, common)
+                _expect(forms, weights, priors[group], rank, limits, joint, common)
                 for source in range(sources):
                     for frame in range(FRAMES):
                         joint[source, frame] = joint[source, frame] / common[_EVIDENCE, frame]

@@ -85,6 +85,25 @@ def hermitian_solve(
 
 
 @Loop
+def cholesky_factors(
+    start: int, stop: int, matrices: Any, factors: Any, inverses: Any, epsilon: float
+) -> None:
+    size = matrices.shape[0]
+    factor, vector = scratch(matrices, (size, size)), scratch(matrices, (size,))
+    for first in range(start * WIDTH, stop * WIDTH, WIDTH):
+        load_hermitian_part(factor, matrices, first)
+        factorise(factor, epsilon)
+        for column in range(size):
+            for row in range(size):
+                vector[row] = zero(vector) + (row == column) * 1.0
+                entry = vector[row] / real(factor[row, row])
+                write(factors, (row, column, first), factor[row, column] if row > column else entry)
+            solve_lower(factor, vector, size)
+            for row in range(size):
+                write(inverses, (row, column, first), vector[row])
+
+
+@Loop
 def cholesky_diagonal(start: int, stop: int, matrices: Any, epsilon: float, diagonals: Any) -> None:
     size = matrices.shape[0]
     factor = scratch(matrices, (size, size))

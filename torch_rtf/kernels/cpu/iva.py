@@ -12,7 +12,7 @@ from numba.extending import register_jitable
 from torch_rtf.kernels.cpu import projection, strips
 from torch_rtf.kernels.cpu.blocks import FRAMES, first_bin, load_rows, store_rows
 from torch_rtf.kernels.cpu.lanes import conj, join, squared_magnitude
-from torch_rtf.kernels.cpu.launch import Loop, helper, inlined
+from torch_rtf.kernels.cpu.launch import Loop, helper, inlined, stay_out_of_line
 from torch_rtf.kernels.cpu.memory import lanes_in, read, scratch, zero
 
 
@@ -62,21 +62,75 @@ def _beams(w: Any, x: Any, frame: int) -> tuple[Any, ...]:
     return a, b, c, d
 
 
-@helper
-def _add_powers(x: Any, beams: Any, is_own: Any, powers: Any) -> None:
+@Loop
+def whiten(start: int, stop: int, signal: Any, whitener: Any, tiles: Any, sums: Any) -> None:
+    """Fill the tiles with the whitener's beams, and sum their outer products."""
+    blocks, size, length = _blocks(tiles), signal.shape[1], signal.shape[2]
+    x, beams = scratch(signal, (size, FRAMES)), scratch(signal, (strips.GROUPS, size, size))
+    ones, products = scratch(signal.real, (1, FRAMES)), scratch(signal.real, (size**2, FRAMES))
+    packed = scratch(ones, (strips.GROUPS, 1, size**2))
+    for frame in range(FRAMES):
+        ones[0, frame] += 1
+    for unit in range(start, stop):
+        item, first, groups = strips.strip_of(signal, unit)
+        for group in range(groups):
+            projection.load(beams[group], whitener[item], first_bin(signal, first + group))
+        for begin in range(0, length, FRAMES):
+            for group in range(groups):
+                place = item, begin, min(FRAMES, length - begin), first_bin(signal, first + group)
+                load_rows(x, (signal,), place)
+                white = blocks[item, first + group, begin // FRAMES]
+                for row in range(size):
+                    for frame in range(0, FRAMES, 4):
+                        y = _beams(beams[group, row], x, frame)
+                        for step in range(4):
+                            white[row, frame + step] = y[step]
+                strips.pack_products(white, products)
+                strips.add_products(packed[group], products, ones)
+        for group in range(groups):
+            strips.flush_matrices(packed[group], sums, item, first_bin(signal, first + group))
+
+
+@inlined
+def _add_powers(x: Any, beams: Any, is_own: Any, powers: Any, sources: int, size: int) -> None:
+    x, beams = lanes_in(x, (len(x), size, FRAMES)), lanes_in(beams, (sources, size))
     for block in range(len(x)):
-        for source in range(len(beams)):
+        for source in range(sources):
             for frame in range(0, FRAMES, 4):
                 y = _beams(beams[source], x[block], frame)
                 for step in range(4):
                     powers[block, source, frame + step] += squared_magnitude(y[step]) * is_own
 
 
-@helper
-def _add_outer_products(x: Any, inverses: Any, products: Any, packed: Any) -> None:
+@inlined
+def _add_sums(x: Any, inverses: Any, products: Any, packed: Any, sources: int, size: int) -> None:
+    x, products = lanes_in(x, (len(x), size, FRAMES)), lanes_in(products, (size * size, FRAMES))
+    packed = lanes_in(packed, (sources, size * size))
     for block in range(len(x)):
         strips.pack_products(x[block], products)
         strips.add_products(packed, products, inverses[block])
+
+
+def _unrolled(function: Any) -> Any:
+    """Small arrays spend half their time on short loops, unless the sizes are constants."""
+
+    @helper
+    def run(x: Any, first: Any, second: Any, third: Any, sources: int) -> None:
+        stay_out_of_line()
+        size = x.shape[1]
+        if sources == size == 2:
+            function(x, first, second, third, 2, 2)
+        elif sources == size == 3:
+            function(x, first, second, third, 3, 3)
+        elif sources == size == 4:
+            function(x, first, second, third, 4, 4)
+        else:
+            function(x, first, second, third, sources, size)
+
+    return run
+
+
+_power_pass, _sum_pass = _unrolled(_add_powers), _unrolled(_add_sums)
 
 
 @Loop
@@ -107,11 +161,11 @@ def iterate(
             x, freq = blocks[item, group], first_bin(weights, group)
             projection.load(beams, weights[item], freq)
             if inverse.size:
-                _add_outer_products(x, inverses, products, packed)
+                _sum_pass(x, inverses, products, packed, sources)
                 strips.flush_matrices(packed, weighted, item, freq)
                 projection.sweep_bins(weighted[item], psd[item, 0], freq, limits, space, beams)
                 projection.store(beams, updated[item], freq)
-            _add_powers(x, beams, read(own, (group, 0)), powers)
+            _power_pass(x, beams, read(own, (group, 0)), powers, sources)
         _flush(powers, partial, unit)
 
 

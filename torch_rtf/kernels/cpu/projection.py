@@ -66,14 +66,23 @@ def _solve(factor: Any, vector: Any) -> None:
 
 
 @helper
-def _steer(beams: Any, images: Any, k: int, epsilon: float, gram: Any, g: Any, a: Any) -> None:
+def _replace(mixture: Any, beams: Any, k: int, known: int, images: Any, gram: Any) -> None:
+    """Bring R W and Wᴴ R W up to date with beam ``k``, among the first ``known`` beams."""
+    _apply(mixture, beams[k], images[k])
+    for row in range(known):
+        gram[row, k] = _dot(beams[row], images[k])
+        gram[k, row] = conj(gram[row, k])
+
+
+@helper
+def _steer(gram: Any, images: Any, k: int, epsilon: float, factor: Any, g: Any, a: Any) -> None:
     """Fills g, a and the factor of Wᴴ R W."""
     for row in range(len(g)):
         g[row] = zero(g) + (row == k) * 1.0
         for column in range(row + 1):
-            gram[row, column] = _dot(beams[row], images[column])
-    factorise(gram, epsilon)
-    _solve(gram, g)
+            factor[row, column] = gram[row, column]
+    factorise(factor, epsilon)
+    _solve(factor, g)
     _combine(images, g, a)
 
 
@@ -102,27 +111,27 @@ def workspace(psd: Any, sources: int) -> tuple[Any, Any, Any, Any, Any]:
     """Square matrices and vectors over the channels, the same over the sources, and R W."""
     size = psd.shape[2]
     squares, vectors = scratch(psd, (3, size, size)), scratch(psd, (5, size))
-    gram, factors = scratch(psd, (sources, sources)), scratch(psd, (2, sources))
-    return squares, vectors, gram, factors, scratch(psd, (sources, size))
+    grams, factors = scratch(psd, (2, sources, sources)), scratch(psd, (2, sources))
+    return squares, vectors, grams, factors, scratch(psd, (sources, size))
 
 
 @helper
-def _load_mixture(mixture: Any, psd: Any, freq: int, beams: Any, images: Any) -> None:
+def _load_mixture(mixture: Any, psd: Any, freq: int, beams: Any, images: Any, gram: Any) -> None:
     load_hermitian_part(mixture, psd, freq)
     for k in range(len(beams)):
-        _apply(mixture, beams[k], images[k])
+        _replace(mixture, beams, k, k + 1, images, gram)
 
 
 @helper
 def sweep_bins(weighted: Any, psd: Any, freq: int, limits: Any, space: Any, beams: Any) -> None:
     """Update the ``beams`` of one group of bins."""
-    squares, vectors, gram, factors, images = space
+    squares, vectors, grams, factors, images = space
     mixture, factor, g, a = squares[0], squares[1], factors[0], vectors[0]
-    _load_mixture(mixture, psd, freq, beams, images)
+    _load_mixture(mixture, psd, freq, beams, images, grams[0])
     for k in range(len(beams)):
-        _steer(beams, images, k, limits[1], gram, g, a)
+        _steer(grams[0], images, k, limits[1], grams[1], g, a)
         _project(weighted[k], freq, a, limits, factor, beams[k])
-        _apply(mixture, beams[k], images[k])
+        _replace(mixture, beams, k, len(beams), images, grams[0])
 
 
 @Loop
@@ -160,16 +169,16 @@ def sweep_back(
 ) -> None:
     """From the updated ``beams`` and their ``grads`` to the gradients of V, R and W."""
     (weighted, psd, weights), (grad_weighted, grad_psd, grad_weights) = inputs, outputs
-    (squares, vectors, gram, factors, images), (sources, size) = space, beams.shape
+    (squares, vectors, grams, factors, images), (sources, size) = space, beams.shape
     mixture, factor, grad_mixture, g, h = squares[0], squares[1], squares[2], factors[0], factors[1]
     a, w, p, c, work = vectors[0], vectors[1], vectors[2], vectors[3], vectors[4]
-    _load_mixture(mixture, psd, freq, beams, images)
+    _load_mixture(mixture, psd, freq, beams, images, grams[0])
     _fill_diagonal(grad_mixture, zero(psd))
     for k in range(sources - 1, -1, -1):
         for row in range(size):
             beams[k, row] = read(weights, (k, row, freq))
-        _apply(mixture, beams[k], images[k])
-        _steer(beams, images, k, limits[1], gram, g, a)
+        _replace(mixture, beams, k, len(beams), images, grams[0])
+        _steer(grams[0], images, k, limits[1], grams[1], g, a)
         n = _project(weighted[k], freq, a, limits, factor, w)
         along = real(_dot(w, grads[k]))
         for row in range(size):
@@ -186,7 +195,7 @@ def sweep_back(
 
         for source in range(sources):
             h[source] = _dot(images[source], c)
-        _solve(gram, h)
+        _solve(grams[1], h)
         _combine(beams, h, work)
         for row in range(size):
             c[row] -= work[row]

@@ -7,6 +7,7 @@ A Hermitian matrix is packed as ``size²`` real lanes: row by row, the real and 
 of the diagonal, then the diagonal entry. Products with it are then plain dot products.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from torch_rtf.kernels.cpu.memory import read, write, zero
 GROUPS = 4
 
 
+@lru_cache
 def own_lanes(bins: int, dtype: Any) -> np.ndarray:
     """``(group, WIDTH)``: 1, or 0 in the lanes that repeat a bin."""
     first = np.arange(0, bins, WIDTH)[:, None]
@@ -35,25 +37,30 @@ def strip_of(signal: Any, unit: int) -> tuple[int, int, int]:
 
 
 @inlined
+def _four(block: Any, row: int, frame: int) -> tuple[Any, ...]:
+    return block[row, frame], block[row, frame + 1], block[row, frame + 2], block[row, frame + 3]
+
+
+@inlined
 def _row(block: Any, row: int) -> tuple[Any, ...]:
     """A block's row in registers."""
-    b = block[row]
-    return b[0], b[1], b[2], b[3], b[4], b[5], b[6], b[7]
+    return _four(block, row, 0) + _four(block, row, 4)
 
 
 @inlined
 def pack_products(x: Any, products: Any) -> None:
     """x xᴴ in each frame of a block."""
-    for frame in range(FRAMES):
-        products[0, frame] = squared_magnitude(x[0, frame])
-    for row in range(1, x.shape[0]):
-        for column in range(row):
-            entry = row * row + 2 * column
-            for frame in range(FRAMES):
-                product = x[row, frame] * conj(x[column, frame])
-                products[entry, frame], products[entry + 1, frame] = real(product), imag(product)
-        for frame in range(FRAMES):
-            products[row * row + 2 * row, frame] = squared_magnitude(x[row, frame])
+    for frame in range(0, FRAMES, 4):
+        for row in range(len(x)):
+            own = _four(x, row, frame)
+            for column in range(row):
+                entry = row * row + 2 * column
+                for step in range(4):
+                    product = own[step] * conj(x[column, frame + step])
+                    products[entry, frame + step] = real(product)
+                    products[entry + 1, frame + step] = imag(product)
+            for step in range(4):
+                products[row * row + 2 * row, frame + step] = squared_magnitude(own[step])
 
 
 @helper
@@ -86,8 +93,21 @@ def multiply(matrix: Any, block: Any, out: Any, is_transposed: bool = False) -> 
 
 @inlined
 def add_products(packed: Any, products: Any, weights: Any) -> None:
-    """Σ w x xᴴ over a block, for each source."""
-    for source in range(packed.shape[0]):
+    """Σ w x xᴴ over a block, for each source. Two sources share each load."""
+    for source in range(0, len(packed) - 1, 2):
+        for frame in range(0, FRAMES, 4):
+            v, w = _four(weights, source, frame), _four(weights, source + 1, frame)
+            for entry in range(len(products)):
+                p, a, b = (
+                    _four(products, entry, frame),
+                    packed[source, entry],
+                    packed[source + 1, entry],
+                )
+                packed[source, entry] = a + v[0] * p[0] + v[1] * p[1] + v[2] * p[2] + v[3] * p[3]
+                packed[source + 1, entry] = (
+                    b + w[0] * p[0] + w[1] * p[1] + w[2] * p[2] + w[3] * p[3]
+                )
+    for source in range(len(packed) - len(packed) % 2, len(packed)):
         w = _row(weights, source)
         for entry in range(products.shape[0]):
             p = _row(products, entry)
