@@ -1,5 +1,6 @@
 """The blind layers against their peers, at equal steps."""
 
+import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
@@ -8,7 +9,7 @@ from statistics import geometric_mean
 import torch
 from torch import Tensor
 
-from benchmarks.measure import milliseconds, peak_bytes, print_table, race, seconds
+from benchmarks.measure import Job, milliseconds, peak_bytes, print_table, race, seconds
 from torch_rtf import IVA, STFT, SpatialMixtureEM
 
 MICROPHONES, SECONDS = (2, 4, 8), (4, 15, 60)
@@ -105,6 +106,15 @@ def _train(layer: Callable[..., Tensor], specgram: Tensor, *steps: int) -> None:
     output.backward(output.detach())
 
 
+def _peak_bytes(job: Job, device: torch.device) -> int:
+    """Torch's peak plus NumPy's, in which our loops keep each iteration's matrices."""
+    tracemalloc.start()
+    job()
+    arrays = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak_bytes(job, device) + arrays
+
+
 def iva_training(device: torch.device) -> None:
     """Longer clips would not fit torchiva's graph in memory."""
     ratios, shares = [], []
@@ -122,7 +132,7 @@ def iva_training(device: torch.device) -> None:
                 "peer": partial(peers[name], _TRAINING_STEPS),
             }
             times = race(jobs)
-            ours, theirs = (peak_bytes(job, device) / 1e6 for job in jobs.values())
+            ours, theirs = (_peak_bytes(job, device) / 1e6 for job in jobs.values())
             ratios.append(times["peer"] / times["ours"])
             shares.append(ours / theirs)
             speed = milliseconds(times["ours"]), name, f"{ratios[-1]:.1f}×"

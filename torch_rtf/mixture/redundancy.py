@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from torch_rtf import kernels
-from torch_rtf.numerics import load_diagonal
+from torch_rtf.numerics import load_diagonal, scale, trace, unit_gain
 
 # Relative to the channels' mean power.
 _LEAST_NOVELTY, _LOADING = 1e-5, 1e-6
@@ -14,6 +14,6 @@ def is_redundant(psd: Tensor) -> Tensor:
 
     ``psd`` is ``(..., freq, channel, channel)``. In silence none is redundant.
     """
-    matrices, _, is_empty = load_diagonal(psd.detach(), 0.0)
-    pooled = load_diagonal((matrices * ~is_empty[..., None, None]).sum(-3), _LOADING).matrices
+    gain, _ = unit_gain(trace(psd))
+    pooled = load_diagonal(scale(psd.detach(), gain).sum(-3), _LOADING).matrices
     return kernels.cholesky_factors(pooled)[0].diagonal(0, -2, -1).real.square() < _LEAST_NOVELTY

@@ -13,7 +13,7 @@ from torch_rtf.kernels.cpu import projection, strips
 from torch_rtf.kernels.cpu.blocks import FRAMES, first_bin, load_rows, store_rows
 from torch_rtf.kernels.cpu.lanes import conj, join, squared_magnitude
 from torch_rtf.kernels.cpu.launch import Loop, helper, inlined, stay_out_of_line
-from torch_rtf.kernels.cpu.memory import lanes_in, read, scratch, zero
+from torch_rtf.kernels.cpu.memory import lanes_in, prefetch_lanes, read, scratch, zero
 
 
 @register_jitable
@@ -103,16 +103,25 @@ def _add_powers(x: Any, beams: Any, is_own: Any, powers: Any, sources: int, size
 
 
 @inlined
+def _fetch_next(x: Any, block: int) -> None:
+    """Blocks are read in bursts, which the hardware does not foresee."""
+    for channel in range(x.shape[1]):
+        for frame in range(FRAMES):
+            prefetch_lanes(x, (block + 1, channel, frame))
+
+
+@inlined
 def _add_sums(x: Any, inverses: Any, products: Any, packed: Any, sources: int, size: int) -> None:
     x, products = lanes_in(x, (len(x), size, FRAMES)), lanes_in(products, (size * size, FRAMES))
     packed = lanes_in(packed, (sources, size * size))
     for block in range(len(x)):
+        _fetch_next(x, block)
         strips.pack_products(x[block], products)
         strips.add_products(packed, products, inverses[block])
 
 
 def _unrolled(function: Any) -> Any:
-    """Small arrays spend half their time on short loops, unless the sizes are constants."""
+    """The commonest sizes become constants, so that the short loops over them unroll."""
 
     @helper
     def run(x: Any, first: Any, second: Any, third: Any, sources: int) -> None:
@@ -124,6 +133,8 @@ def _unrolled(function: Any) -> Any:
             function(x, first, second, third, 3, 3)
         elif sources == size == 4:
             function(x, first, second, third, 4, 4)
+        elif sources == size == 8:
+            function(x, first, second, third, 8, 8)
         else:
             function(x, first, second, third, sources, size)
 

@@ -233,20 +233,37 @@ def write_runs(context: Any, array: Any, index: Any, steps: Any) -> Any:
     return types.none(array, types.UniTuple(types.intp, array.ndim), steps), lower
 
 
+def _prefetch(builder: Any, address: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    for_reading_into_second_level = [cgutils.int32_t(each) for each in (0, 2, 1)]
+    builder.call(function, [address, *for_reading_into_second_level])
+
+
+@intrinsic
+def prefetch_lanes(context: Any, array: Any, index: Any) -> Any:
+    """``prefetch`` for an array of lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = context.make_array(array)(context, builder, values[0])
+        indices = cgutils.unpack_tuple(builder, values[1])
+        address = cgutils.get_item_pointer(context, builder, array, lanes, indices)
+        _prefetch(builder, builder.bitcast(address, cgutils.voidptr_t))
+        return context.get_dummy_value()
+
+    return types.none(array, types.UniTuple(types.intp, array.ndim)), lower
+
+
 @intrinsic
 def prefetch(context: Any, array: Any, index: Any, is_dense: Any = False) -> Any:
     """Start moving what ``read`` would into the cache. The index may be out of bounds."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         place = _Location(context, builder, array, *values)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for_reading_into_second_level = [cgutils.int32_t(each) for each in (0, 2, 1)]
 
         def request(step: Any, count: int) -> None:
             for position in map(cgutils.intp_t, range(count)):
-                address = builder.gep(place.start, [builder.mul(position, step)])
-                builder.call(function, [address, *for_reading_into_second_level])
+                _prefetch(builder, builder.gep(place.start, [builder.mul(position, step)]))
 
         with builder.if_else(place.is_dense) as (dense, strided):
             with dense:
