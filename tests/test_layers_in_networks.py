@@ -8,7 +8,7 @@ import torch
 from torch.autograd import gradcheck
 
 from tests.layers import CASES, flat, forward_and_backward, is_float
-from tests.signals import error, mixture
+from tests.signals import complex_noise, error, mixture
 from torch_rtf import MaskBeamformer, SoftReference
 from torch_rtf.kernels import ops
 from torch_rtf.mixture.densities import directions_of
@@ -68,7 +68,7 @@ def test_opcheck(device):
     value, gap, _, vector, dual, rtf, weights = ops.principal_eigenpair(
         psd_s, psd_n, totals, 1e-5, 0
     )
-    two, start = torch.stack([psd_s, psd_n], 1), torch.stack([weights, dual], 1)
+    two, start = torch.stack([psd_s, psd_n], 1), complex_noise(2, 2, 9, 3)
     mixed = signal, two, torch.rand(2, 2, 60), torch.rand(2, 2, 9), torch.full((2,), 3.0)
     calls = {
         "cholesky_factors": (psd_n,),
@@ -76,7 +76,7 @@ def test_opcheck(device):
         "cacg_posteriors": mixed,
         "blind_labels": (*directions_of(signal), 2),
         "projection_sweep": (two, psd_n, start, 1e-5),
-        "projection_gradients": (two, psd_n, start, start.flip(1), start, 1e-5),
+        "projection_gradients": (two, psd_n, start, complex_noise(2, 2, 9, 3), start, 1e-5),
         "auxiva": (signal, psd_n.transpose(1, 2), start, 2, 1e-5),
         "auxiva_gradients": (signal, psd_n, start, start, 2, 1e-5),
         "outer_sums": (signal, masks, torch.tensor([60, 9])),

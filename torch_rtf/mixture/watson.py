@@ -19,7 +19,7 @@ def log_sphere_area(channels: int) -> float:
 def _log_kummer(kappa: Tensor, channels: int) -> Tensor:
     """log ₁F₁(1; C; κ): by its series below κ = C, and by the incomplete gamma function above."""
     small, large = kappa.clamp(max=channels), kappa.clamp(min=channels)
-    steps = torch.arange(30 + 9 * math.isqrt(channels), dtype=kappa.dtype, device=kappa.device) + 1
+    steps = torch.arange(30 + 9 * int(channels**0.5), dtype=kappa.dtype, device=kappa.device) + 1
     log_rising = torch.lgamma(channels + steps) - math.lgamma(channels)
     series = (
         (steps * small.clamp(min=1e-300).log().unsqueeze(-1) - log_rising).exp().sum(-1).log1p()
