@@ -18,7 +18,9 @@ from torch_rtf.mixture.steps import Steps
 from torch_rtf.numerics import matmul, real_dtype
 
 _EMBEDDED_BINS, _POWER_STEPS, _CLUSTERING_STEPS = 128, 6, 6
-_STEPS_BY_BIN, _ALIGNMENT_STEPS, _TRIAL_STEPS = 8, 8, 6
+_STEPS_BY_BIN, _TRIAL_STEPS = 8, 6
+# First the whole spectrum agrees, then neighbours do: a voice's low and high bands take turns.
+_ALIGNMENT_BANDS = (1, 1, 1, 1, 1, 1, 16, 16, 16)
 # Quieter bins get no label: an M-step from masks cannot yet tell them for outliers.
 _LEAST_SALIENCE = 0.03
 
@@ -96,16 +98,26 @@ def _matched(scores: Tensor) -> Tensor:
     return chosen
 
 
+def _reordered(changes: Tensor, orders: Tensor, bands: int) -> Tensor:
+    """Each bin's ``(..., freq, source, source)`` order that best fits the bands around it."""
+    bins, sources = orders.shape[-3:-1]
+    places = torch.linspace(0, bands - 1, bins, dtype=changes.dtype, device=changes.device)
+    offsets = places.unsqueeze(-1) - torch.arange(bands, device=changes.device)
+    shares = (1 - offsets.abs()).clamp(min=0)[:, None, :, None]
+    centres = matmul((orders.unsqueeze(-2) * shares).flatten(-2).flatten(-3, -2).mT, changes)
+    scores = matmul(changes, _unit(centres).mT).unflatten(-1, (bands, sources))
+    return _matched((scores.unflatten(-3, (bins, sources)) * shares).sum(-2))
+
+
 def _by_bin(z: Directions, is_heard: Tensor, activity: Tensor) -> Tensor:
     """Each bin's own mixture, ordered so that all bins' masks rise and fall together."""
     sources, em = activity.shape[-2], Steps(z, activity, "cacg", "bin")
     turns = one_hot(is_heard.cumsum(-1) % sources, sources, -3).to(activity.dtype)
     masks = em.posteriors(em.fit(turns, _STEPS_BY_BIN)[0])[0].transpose(-3, -2).contiguous()
     changes = _centred(masks, ~z.is_silent.unsqueeze(-2).contiguous()).flatten(-3, -2)
-    centres = changes.unflatten(-2, (-1, sources)).sum(-3)
-    for _ in range(_ALIGNMENT_STEPS):
-        orders = _matched(matmul(changes, _unit(centres).mT).unflatten(-2, (-1, sources)))
-        centres = matmul(orders.flatten(-3, -2).mT, changes)
+    orders = kernels.identity_like(masks.new_empty(*masks.shape[:-1], sources))
+    for bands in _ALIGNMENT_BANDS:
+        orders = _reordered(changes, orders, bands)
     return matmul(orders.mT, masks).transpose(-3, -2)
 
 
