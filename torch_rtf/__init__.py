@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from torch_rtf.beamforming.reference import SoftReference as SoftReference
     from torch_rtf.beamforming.souden import SoudenMVDR as SoudenMVDR
     from torch_rtf.beamforming.wpe import WPE as WPE
+    from torch_rtf.diarization.config import DiarizationConfig as DiarizationConfig
+    from torch_rtf.diarization.diarizer import Diarizer as Diarizer
+    from torch_rtf.diarization.segments import Diarization as Diarization
+    from torch_rtf.diarization.segments import Direction as Direction
     from torch_rtf.diarization.segments import Meeting as Meeting
     from torch_rtf.diarization.segments import Segment as Segment
     from torch_rtf.diarization.segments import Speaker as Speaker
@@ -54,6 +58,10 @@ _HOMES = {
     "SoftReference": "beamforming.reference",
     "SoudenMVDR": "beamforming.souden",
     "WPE": "beamforming.wpe",
+    "DiarizationConfig": "diarization.config",
+    "Diarizer": "diarization.diarizer",
+    "Diarization": "diarization.segments",
+    "Direction": "diarization.segments",
     "Meeting": "diarization.segments",
     "Segment": "diarization.segments",
     "Speaker": "diarization.segments",

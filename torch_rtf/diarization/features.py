@@ -8,11 +8,11 @@ from torch import Tensor
 from torch_rtf import kernels
 from torch_rtf.diarization.activity import Features
 from torch_rtf.diarization.salience import salience
+from torch_rtf.diarization.voicing import Voicing
 from torch_rtf.mixture import densities
 from torch_rtf.mixture.densities import Components, Directions
 from torch_rtf.mixture.dictionary import SpatialDictionary
 from torch_rtf.mixture.em import frame_weights
-from torch_rtf.mixture.voicing import Voicing
 from torch_rtf.numerics import scale
 from torch_rtf.recordings.channel_health import check_microphones
 from torch_rtf.recordings.state import State, forgetting_factor

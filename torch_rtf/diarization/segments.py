@@ -17,8 +17,27 @@ class Speaker(NamedTuple):
     """One talker of a meeting, and their seat."""
 
     name: str
-    azimuth: float | None  #: degrees, where the dictionary knows its positions
-    position: int  #: the index of the seat's position in the dictionary
+    azimuth: float | None  #: degrees, where a dictionary that fits knows its positions
+    position: int | None  #: the index of the nearest position, where there is a dictionary
+
+
+class Direction(NamedTuple):
+    """Where a speaker is from ``start`` to ``end`` in seconds."""
+
+    start: float
+    end: float
+    azimuth: float  #: degrees
+
+
+class Diarization(NamedTuple):
+    """Who spoke when, and where. A stream gives it in parts."""
+
+    segments: list[Segment]
+    speakers: list[Speaker]
+    activity: Tensor  #: ``(speaker, frame)`` booleans, a frame for about each 16 ms
+    told_by: str  #: ``"voice"`` if voices were compared, and else ``"place"``
+    #: For each speaker's name, the segments cut wherever the talker moves. Empty without azimuths.
+    directions: dict[str, list[Direction]]
 
 
 class Meeting(NamedTuple):

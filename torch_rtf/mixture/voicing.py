@@ -1,20 +1,23 @@
-"""How far a frame has a pitch, which tells a voice from a clatter."""
+"""How far a frame has a lasting pitch, which tells a voice from a clatter."""
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import max_pool1d
 
 from torch_rtf.numerics import matmul
 
-_PITCH_HZ, _PITCHES = (75, 400), 150
+_PITCH_HZ, _PITCHES = (70, 400), 120
 # Higher harmonics smear when the pitch glides.
 _HIGHEST_HZ = 1100
 # The spectrum's envelope is its mean within this distance.
-_ENVELOPE_HZ = 115
-# Noise correlates with its best comb at about the first value, and a clear vowel at the second.
-_UNVOICED, _VOICED = 0.3, 0.45
+_ENVELOPE_HZ = 100
+# A pitch is followed back over so many steps of two frames, and glides by up to 3% in each.
+_STEPS, _GLIDE = 3, 2
+#: The frames that a verdict looks back on.
+LOOK_BACK = 2 * _STEPS
 # A ripple this shallow, in nepers, is the noise floor's own.
-_FLAT = 0.02
+_FLAT = 0.1
 
 
 class Voicing:
@@ -22,14 +25,18 @@ class Voicing:
 
     def __init__(self, hertz: Tensor) -> None:
         hertz = hertz[hertz < _HIGHEST_HZ]
+        self.bins = len(hertz)
         near = ((hertz[:, None] - hertz).abs() <= _ENVELOPE_HZ).to(hertz)
         self._ripple = torch.eye(len(hertz)).to(hertz) - near / near.sum(0)
         pitches = hertz.new_tensor(np.geomspace(*_PITCH_HZ, _PITCHES))
         self._combs = (2 * torch.pi * hertz[:, None] / pitches).cos() / len(hertz)
 
     def __call__(self, over_noise: Tensor) -> Tensor:
-        """``(time, freq)`` power ratios to ``(time, 1)`` from 0 to 1."""
-        ripple = matmul(over_noise[:, : len(self._ripple)].log1p(), self._ripple)
+        """``(LOOK_BACK + time, freq)`` power ratios to ``(time,)`` correlations."""
+        # Limited, so that the few partials of a ringing plate count for little.
+        ripple = matmul(over_noise[:, : self.bins].log1p(), self._ripple).mul_(2).tanh_()
         depth = ripple.square().mean(1, keepdim=True).sqrt()
-        likeness = matmul(ripple, self._combs).amax(1, keepdim=True) / (depth + _FLAT)
-        return ((likeness - _UNVOICED) / (_VOICED - _UNVOICED)).nan_to_num(0).clamp(0, 1)
+        path = likeness = matmul(ripple, self._combs) / (depth + _FLAT)
+        for step in range(1, _STEPS + 1):
+            path = likeness[2 * step :] + max_pool1d(path[:-2], 2 * _GLIDE + 1, 1, _GLIDE)
+        return path.amax(1) / (_STEPS + 1)

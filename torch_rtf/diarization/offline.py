@@ -1,0 +1,173 @@
+"""A whole recording: its places, who is at them, and when they speak."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.ndimage import uniform_filter1d
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torch_rtf.diarization import linking
+from torch_rtf.diarization.bearings import MISFIT, Bearings
+from torch_rtf.diarization.frames import runs
+from torch_rtf.diarization.parts import Parts, speaker_at, thinned
+from torch_rtf.diarization.segments import Diarization, Direction, Segment, name_of
+from torch_rtf.diarization.turns import activity_of, checked_turns
+from torch_rtf.mixture import places
+from torch_rtf.mixture.hearing import Heard, Hearing
+from torch_rtf.recordings.recording import Recording
+from torch_rtf.recordings.sections import Section, SectionPlan, read_section
+
+# Where a known count is not reached: how alike places may be, and how little like speech.
+_RETRIES = ((0.8, 0.5), (0.95, 0.25))
+_DIRECTION_SECONDS = 1.0
+
+
+class Turn(NamedTuple):
+    first: int  #: frames
+    stop: int
+    talker: int  #: a row of the talkers' places
+
+
+def _working_channels(plan: SectionPlan) -> list[int]:
+    """Those that always work. If they are under half of those that ever do, the best half."""
+    uptime = np.zeros(len(plan.quality), np.int64)
+    for section in plan.sections:
+        uptime[list(section.channels)] += section.stop - section.start
+    live = np.count_nonzero(uptime)
+    least = np.sort(uptime)[-min(live, max(2, (live + 1) // 2))]
+    return thinned(np.flatnonzero(uptime >= least).tolist())
+
+
+class OfflineDiarizer:
+    def __init__(self, parts: Parts, recording: Recording, plan: SectionPlan) -> None:
+        self._parts, self._recording, self._plan = parts, recording, plan
+        channels = _working_channels(plan)
+        # One channel has no directions. With a copy of itself, all its sound is from one place.
+        self._channels = channels * 2 if len(channels) == 1 else channels
+
+    def _read(self, start: int, stop: int) -> Tensor:
+        samples = self._recording.samples
+        first, last = min(max(start, 0), samples - 1), min(max(stop, 1), samples)
+        section = Section(first, last, first, last, tuple(range(len(self._plan.quality))), 0)
+        inside = read_section(self._recording, self._plan, section)[self._channels]
+        return pad(inside.float(), (first - start, stop - last))
+
+    @cached_property
+    def _hearing(self) -> Hearing:
+        return Hearing(self._read, self._recording.samples, self._parts.band)
+
+    def _bearings(self, scatter: Tensor, sizes: np.ndarray) -> Bearings:
+        """Of ``(place, freq, channel, channel)``. All are unknown without a dictionary that fits."""
+        unknown = Bearings(np.full(len(sizes), -1), *np.full((2, len(sizes)), np.nan))
+        if self._parts.locator is None or not len(sizes):
+            return unknown
+        found = self._parts.locator.locate(scatter, self._hearing.whitener, self._channels)
+        if len(set(self._channels)) == 1:
+            return found._replace(azimuths=unknown.azimuths)
+        if found.misfits @ sizes <= self._parts.config.misfit * sizes.sum():
+            return found
+        warnings.warn(MISFIT, stacklevel=2)
+        return found._replace(azimuths=unknown.azimuths)
+
+    def _talkers(self) -> tuple[Heard, np.ndarray]:
+        """The places of speech, and ``(talker, place)`` flags for who is at which."""
+        config, wanted = self._parts.config, self._parts.speakers or 0
+        for same_place, share in (config.same_place, 1), *_RETRIES:
+            heard = self._hearing.hear(replace(config, same_place=same_place))
+            order = np.argsort(-heard.speech, kind="stable")
+            sure = np.count_nonzero(heard.speech > config.speech)
+            kept = order[: max(sure, min(wanted, (heard.speech > share * config.speech).sum()))]
+            if len(kept) >= wanted or not sure:
+                break
+        handovers = heard.handovers[:, kept][:, :, kept]
+        scatter, evidence = heard.scatter[:, kept.tolist()], heard.evidence[kept]
+        heard = Heard(heard.whitener, scatter, evidence, heard.speech[kept], handovers)
+        if len(kept) <= max(wanted, 1):
+            return heard, np.eye(len(kept), dtype=bool)
+        close = places.closeness(scatter)
+        labels = linking.by_movement(close, handovers, config)
+        labels = labels if labels.max() + 1 >= wanted else np.arange(len(kept))
+        return heard, labels == np.arange(labels.max() + 1)[:, None]
+
+    def _by_place(self, heard: Heard, members: np.ndarray, active: np.ndarray) -> np.ndarray:
+        """``(talker,)``: the speaker of each."""
+        if (wanted := self._parts.speakers) is None or len(members) <= wanted:
+            return np.arange(len(members))
+        shares = members / members.sum(1, keepdims=True)
+        alike = places.cosines(places.closeness(heard.scatter), self._parts.config.shared)
+        return linking.down_to(wanted, shares @ alike @ shares.T, active.sum(1))
+
+    def _result(
+        self, names: list[str], where: np.ndarray, bearings: Bearings, told_by: str
+    ) -> Diarization:
+        """From ``(speaker, time)``: each one's place while they speak, and else -1."""
+        frames, samples = self._parts.frames, self._recording.samples
+        segments, speakers, directions = [], [], {}
+        for index, (name, own) in enumerate(zip(names, where, strict=True)):
+            for first, stop in runs(own >= 0):
+                segments += frames.segment(first, stop, name, samples)
+            visited, times = np.unique(own[own >= 0], return_counts=True)
+            at = visited[times.argmax()] if len(visited) else None
+            azimuth = np.nan if at is None else bearings.azimuths[at]
+            position = -1 if at is None else bearings.positions[at]
+            if (seats := self._parts.seats) and (locator := self._parts.locator):
+                position = seats[index]
+                azimuth = locator.azimuth_of(position) if np.isnan(azimuth) else azimuth
+            speakers.append(speaker_at(name, azimuth, position))
+            if not np.isnan(bearings.azimuths).all():
+                directions[name] = sorted(
+                    Direction(start, end, float(bearings.azimuths[place]))
+                    for place in visited
+                    for first, stop in runs(own == place)
+                    for start, end, _ in frames.segment(first, stop, name, samples)
+                )
+        activity = torch.from_numpy(where >= 0).to(self._recording.read(0, 1).device)
+        return Diarization(sorted(segments), speakers, activity, told_by, directions)
+
+    def diarize(self) -> Diarization:
+        parts, (heard, members) = self._parts, self._talkers()
+        bearings = self._bearings(heard.scatter.sum(0), heard.evidence.sum(1))
+        if parts.seats and parts.locator:
+            seats = [parts.locator.seat_of(at, parts.seats) for at in bearings.positions]
+            members = np.array(seats, int) == np.arange(len(parts.seats))[:, None]
+        active = activity_of(
+            members.astype(np.float32) @ heard.evidence, parts.frames, parts.config
+        )
+        turns = sorted(Turn(*run, row) for row, own in enumerate(active) for run in runs(own))
+        labels = self._by_place(heard, members, active)[[turn.talker for turn in turns]].tolist()
+        order = list(range(len(parts.seats)) if parts.seats else dict.fromkeys(labels))
+        if turns and len(order) < (parts.speakers or 0):
+            message = f"Only {len(order)} of the {parts.speakers} speakers can be told apart."
+            warnings.warn(message, stacklevel=2)
+
+        level = uniform_filter1d(heard.evidence, parts.frames.count(_DIRECTION_SECONDS), 1)
+        where = np.full((len(order), active.shape[1]), -1, np.int8)
+        for (first, stop, talker), label in zip(turns, labels, strict=True):
+            own = np.flatnonzero(members[talker])
+            where[order.index(label), first:stop] = own[level[own, first:stop].argmax(0)]
+        return self._result(list(map(name_of, range(len(order)))), where, bearings, "place")
+
+    def adopt(self, segments: Sequence[Segment]) -> Diarization:
+        """Given turns, with the azimuth of what is heard in them."""
+        frames, samples = self._parts.frames, self._recording.samples
+        segments = checked_turns(segments, samples / frames.sample_rate)
+        names = list(dict.fromkeys(each.speaker for each in segments))
+        where = np.full((len(names), -(-samples // frames.hop) + 3), -1, np.int8)
+        for start, end, name in segments:
+            where[names.index(name), frames.frame(start) : frames.frame(end)] = names.index(name)
+        scatter = torch.zeros(())
+        for window in self._hearing.windows if self._parts.locator and names else ():
+            z, salience, _ = self._hearing.features(window)
+            active = torch.from_numpy(where[:, window.start : window.stop] >= 0).to(salience)
+            # Above all, each is where the sound comes from while they are alone.
+            weights = active / active.sum(0).clamp(min=1) ** 4
+            scatter = scatter + places.scatter_of(z, (weights[..., None] * salience.T).mT)
+        self._parts = self._parts._replace(seats=None)
+        bearings = self._bearings(scatter, (where >= 0).sum(1))
+        return self._result(names, where, bearings, "place")._replace(segments=segments)

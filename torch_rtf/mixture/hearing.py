@@ -1,0 +1,135 @@
+"""The places of a whole meeting, and what is heard from each, in bounded memory."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.ndimage import uniform_filter1d
+from torch import Tensor
+
+from torch_rtf.mixture import places
+from torch_rtf.mixture.place_config import PlaceConfig
+from torch_rtf.mixture.place_graph import MOST_PLACES, background_of, by_block, find_places
+from torch_rtf.mixture.salience import BLOCK, Band, Features
+
+# In frames: the graph covers 80 s at most, and a longer meeting is whitened by excerpts of 4 s.
+_WINDOW, _EXCERPT, _EXCERPTS = 5000, 250, 16
+_WHITENING_STEPS, _WHITENING_STRIDE = 3, 4
+WEIGHT_STEPS = 3
+#: In frames, about a syllable.
+SYLLABLE = 15
+# Blocks this far apart are still next to each other.
+_NEARBY = 2
+
+
+class Heard(NamedTuple):
+    whitener: Tensor  #: ``(freq, channel, channel)``
+    scatter: Tensor  #: ``(2, place, freq, channel, channel)``
+    evidence: np.ndarray  #: ``(place, time)``, a share of the frame's bins
+    speech: np.ndarray  #: ``(place,)``, to be compared with the config's ``speech``
+    #: ``(3, place, place)`` over blocks that are next to each other, by the places that lead them:
+    #: the sums of :func:`places.embedded`'s two products, and the number of such pairs.
+    handovers: np.ndarray
+
+
+def evidence_of(features: Features, posteriors: Tensor) -> tuple[Tensor, np.ndarray, np.ndarray]:
+    """Each place's salient bins, its ``(place, time)`` evidence, and its part in the voicing."""
+    own, low = posteriors[1:] * features.salience, posteriors[1:, : len(features.voicing)]
+    return own, own.mean(1).numpy(force=True), (low * features.voicing).sum(1).numpy(force=True)
+
+
+def speech_score(voiced: np.ndarray, led: np.ndarray, focus: np.ndarray) -> np.ndarray:
+    """Babble and echoes are voiced but diffuse, and a clatter has a place but no pitch."""
+    return np.asarray(voiced / (led + 1) * focus)
+
+
+def leading(evidence: np.ndarray, on: float) -> np.ndarray:
+    """The smoothed ``(place, time)`` evidence where it is the highest and is on, and else zero."""
+    smooth = uniform_filter1d(evidence, SYLLABLE, 1)
+    return np.asarray(smooth * (smooth >= smooth.max(0, initial=on)))
+
+
+def _handovers(z: Tensor, own: Tensor, led: np.ndarray) -> np.ndarray:
+    count, sums = led.shape[1] // BLOCK, np.zeros((3, len(led), len(led)))
+    if count <= _NEARBY:
+        return sums
+    levels = led[:, : count * BLOCK].reshape(len(led), count, BLOCK).sum(-1)
+    leaders, is_led = levels.argmax(0), levels.any(0)
+    rows = torch.from_numpy(leaders.repeat(BLOCK)).to(own.device)
+    weights = own.mT[rows, torch.arange(len(rows), device=own.device)].T
+    parts = *places.embedded(by_block(z, weights, BLOCK)), own.new_ones(count, 1)
+    for lag in range(1, _NEARBY + 1):
+        is_pair = is_led[lag:] & is_led[:-lag]
+        for total, part in zip(sums, parts, strict=True):
+            products = torch.linalg.vecdot(part[lag:], part[:-lag]).numpy(force=True)
+            np.add.at(total, (leaders[lag:], leaders[:-lag]), products * is_pair)
+    return sums + sums.swapaxes(1, 2)
+
+
+class Hearing:
+    """Goes over a recording in windows.
+
+    Args:
+        read: Gives ``(channel, sample)`` for any span, with zeros outside the recording.
+        samples: The recording's length.
+        band: The STFT, and the features.
+    """
+
+    def __init__(self, read: Callable[[int, int], Tensor], samples: int, band: Band) -> None:
+        self.frames = -(-samples // band.hop) + 3
+        count = -(-self.frames // _WINDOW)
+        edges = (self.frames * index // count for index in range(count + 1))
+        self.windows = [range(*each) for each in pairwise(edges)]
+        excerpts = self.windows
+        if count > 1:
+            starts = np.linspace(0, self.frames - _EXCERPT, _EXCERPTS).astype(int).tolist()
+            excerpts = [range(start, start + _EXCERPT) for start in starts]
+        raw = lru_cache(1)(lambda frames: band.of_frames(read, frames))
+        z = torch.cat([raw(each).directions.mT[:, ::_WHITENING_STRIDE] for each in excerpts], 1).mT
+        self.whitener = whitener = _tyler(z)
+
+        @lru_cache(1)
+        def features(frames: range) -> Features:
+            own = raw(frames)
+            return own._replace(directions=places.whitened(own.directions, whitener))
+
+        #: The whitened features of some frames. The latest are kept.
+        self.features = features
+
+    def learn(self, config: PlaceConfig) -> Tensor:
+        """``(2, place, freq, channel, channel)``: each window's places, joined with the others'."""
+        scatter = find_places(self.features(self.windows[0]), config)
+        for window in self.windows[1:]:
+            scatter = torch.cat([scatter, find_places(self.features(window), config)], 1)
+            scatter = places.pruned(scatter, config.same_place, config.shared, MOST_PLACES)
+        return scatter
+
+    def hear(self, config: PlaceConfig) -> Heard:
+        """Learns the places, and then follows them through the recording."""
+        scatter = self.learn(config)
+        count = scatter.shape[1]
+        evidence = np.zeros((count, self.frames), np.float32)
+        tallies, handovers = np.zeros((2, count)), np.zeros((3, count, count))
+        for window in reversed(self.windows):
+            features = self.features(window)
+            matrices = places.precisions(scatter.sum(0), background_of(features), config.prior)
+            posteriors = places.assign(*features[:2], matrices, WEIGHT_STEPS)[0]
+            own, heard, voiced = evidence_of(features, posteriors)
+            evidence[:, window.start : window.stop], led = heard, leading(heard, config.on)
+            tallies += (voiced * led).sum(1), led.sum(1)
+            handovers += _handovers(features.directions, own, led)
+        speech = speech_score(*tallies, places.closeness(scatter).diagonal())
+        return Heard(self.whitener, scatter, evidence, speech, handovers)
+
+
+def _tyler(z: Tensor) -> Tensor:
+    """The whitener after which the directions, at unit length again, have no mean direction."""
+    ones = torch.ones_like(z[:1].real)
+    whitener = places.whitener_of(places.scatter_of(z, ones)[0])
+    for _ in range(_WHITENING_STEPS - 1):
+        scatter = places.scatter_of(places.whitened(z, whitener), ones)[0]
+        whitener = places.whitener_of(places.unwhitened(scatter, whitener))
+    return whitener

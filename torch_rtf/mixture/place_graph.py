@@ -1,0 +1,74 @@
+"""Finds the places of a few minutes, from a graph over their spatial features."""
+
+import numpy as np
+import torch
+from scipy.cluster.hierarchy import fcluster, linkage
+from torch import Tensor
+
+from torch_rtf.mixture import places
+from torch_rtf.mixture.place_config import PlaceConfig
+from torch_rtf.mixture.salience import Features
+from torch_rtf.numerics import matmul
+
+# A node is the more salient half of so many frames.
+_NODE_FRAMES = 16
+_MOST_SEEDS, _EM_STEPS = 20, 3
+MOST_PLACES = 32
+
+
+def by_block(z: Tensor, weights: Tensor, size: int) -> Tensor:
+    """``(block, freq, channel, channel)``: the scatter of each ``size`` frames."""
+    count = weights.shape[-1] // size
+    z, weights = (
+        each.mT[..., : count * size, :].unflatten(-2, (count, size)) for each in (z, weights)
+    )
+    return places.scatter_of(z.transpose(0, 1).mT, weights.unsqueeze(1).mT)[:, 0]
+
+
+def background_of(features: Features) -> Tensor:
+    """The scatter of what is not salient: the noise, and the talkers' echoes."""
+    return places.scatter_of(features.directions, 1 - features.salience[None])[0]
+
+
+def _clusters(nodes: Tensor, distance: float) -> Tensor:
+    """``(cluster, node)`` members: nodes from which two steps of a random walk end alike."""
+    vectors = places.embedded(nodes)[0]
+    products = matmul(vectors, vectors.T).numpy(force=True).astype(float)
+    sizes, steps = np.sqrt(products.diagonal()).clip(1e-9), np.arange(len(nodes))
+    # Neighbours in time share their echoes, wherever they come from.
+    links = (products / sizes / sizes[:, None]).clip(0) ** 2 * (abs(steps - steps[:, None]) > 1)
+    walk = links / links.sum(1, keepdims=True).clip(1e-12)
+    labels = fcluster(linkage(walk @ walk + 1e-9, "average", "cosine"), distance, "distance")
+    members = labels == np.flatnonzero(np.bincount(labels) > 1)[:, None]
+    np.fill_diagonal(products, 0)
+    strongest = np.argsort(-(members @ products * members).sum(1), kind="stable")[:_MOST_SEEDS]
+    members = members[strongest] if len(members) else np.ones((1, len(nodes)), bool)
+    return torch.from_numpy(members).to(nodes)
+
+
+def find_places(features: Features, config: PlaceConfig) -> Tensor:
+    """``(2, place, freq, channel, channel)`` from whitened features.
+
+    Each cluster starts an entry. In EM each half of the nodes is assigned by the other half's
+    entries, so an entry lives only if it predicts sound that it has not seen.
+    """
+    size = min(_NODE_FRAMES, features.salience.shape[-1] // 2)
+    count = features.salience.shape[-1] // (2 * size) * 2
+    frames = torch.arange(count * size, device=features.salience.device).view(count, size)
+    frames = frames.gather(1, features.salience.sum(0)[frames].topk(size // 2).indices)
+    nodes = by_block(*features.at(frames.flatten())[:2], size // 2)
+    members = _clusters(nodes, config.seed_distance)
+    sums = [matmul(members[:, half::2], nodes[half::2].flatten(1)) for half in (0, 1)]
+    scatter = torch.stack(sums).unflatten(-1, nodes.shape[1:])
+
+    halves = [features.at(frames[half::2].flatten()) for half in (0, 1)]
+    z, salience = (torch.stack([each[part].mT for each in halves]).mT for part in (0, 1))
+    background = background_of(features)
+    for same_place in (1 + config.same_place) / 2, config.same_place:
+        weights = None
+        for step in range(_EM_STEPS):
+            matrices = places.precisions(scatter.flip(0), background, config.prior)
+            posteriors, weights = places.assign(z, salience, matrices, 1 if step else 2, weights)
+            scatter = places.scatter_of(z, posteriors[:, 1:] * salience.unsqueeze(1))
+        scatter = places.pruned(scatter, same_place, config.shared, MOST_PLACES)
+    return scatter
