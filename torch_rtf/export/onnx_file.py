@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, _patches
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from torch_rtf.acoustics.stft import STFT
 from torch_rtf.beamforming.covariance import PSD
@@ -114,7 +115,7 @@ def to_onnx(model: nn.Module, example_inputs: Tensor | Sequence[Tensor], path: A
 def _check_length_is_free(traced: torch.export.ExportedProgram, first: Tensor) -> None:
     name = traced.graph_signature.user_inputs[0]
     (place,) = traced.graph.find_nodes(op="placeholder", target=name)
-    if first.ndim and isinstance(place.meta["val"].shape[-1], int):
+    if first.ndim and is_concrete_int(place.meta["val"].shape[-1]):
         raise UnsupportedError(
             f"The model works only on inputs of the example's length, {first.shape[-1]}. Give a "
             "longer example, and take lengths from the input's shape, without int() or len()."
