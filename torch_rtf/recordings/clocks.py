@@ -24,6 +24,8 @@ _SEGMENT_SECONDS, _MOST_SEGMENTS = 0.512, 256
 _SEGMENTS_PER_TURN = 6
 # The power of their likeness by which pairs of segments are weighted.
 _SELECTIVITY = 6
+# Shares of the pairs that favour a drift: enough to prefer it, and enough to prove it.
+_MAJORITY, _CONSENSUS = 0.65, 0.8
 _BAND_HZ = (100, 4000)
 # Sound crosses a large room in this many seconds, so a smaller offset may be no clock's.
 _TRAVEL_SECONDS = 0.03
@@ -132,6 +134,26 @@ class _CrossSpectra(NamedTuple):
         values = self.without(drift)
         return float((self._pairs(values, values).clip(0) ** _SELECTIVITY).sum())
 
+    def power(self, drift: float) -> float:
+        """Of the sum of all segments, to which a room's steady noise adds most."""
+        return float(np.square(np.abs(self.without(drift).sum(0))).sum())
+
+    def support(self, drift: float, rival: float) -> float:
+        """Of the near pairs that tell the two drifts apart, the share that favours the first."""
+        ours, theirs = (self._pairs(each, each) for each in map(self.without, (drift, rival)))
+        earlier, later = np.triu_indices(len(self.times), 2)
+        chance = math.sqrt(len(self.bins))
+        counts = (np.abs(ours - theirs) > chance) & (np.maximum(ours, theirs) > 4 * chance)
+        counts &= later - earlier <= 2 * _SEGMENTS_PER_TURN
+        return float((ours > theirs)[counts].sum() / (counts.sum() + 1))
+
+    def is_drifting(self, drift: float, steady: float) -> bool:
+        """A talker who moves looks like drift, but not throughout, and not in the room's noise."""
+        support = self.support(drift, steady)
+        return support > _CONSENSUS or (
+            support > 0.5 and self.power(drift) > 1.12 * self.power(steady)
+        )
+
     def polished(self, drift: float, run: int) -> float:
         """Corrects a drift by the weighted median of what pairs imply, from near pairs to far."""
         radians = (2 * np.pi * self.bins / self.size).astype(np.float32)
@@ -186,15 +208,14 @@ def _refine(first: Device, other: Device, rough: Clock, doubt: float, rate: int)
 
     # The whole overlap hears faint sounds best, and short runs are not misled by turn-taking.
     runs = (_SEGMENTS_PER_TURN, len(starts))
-    drifts = [spectra.polished(spectra.most_coherent(doubt, run), run) for run in runs]
-    best, drift = max((spectra.agreement(each), each) for each in drifts)
-    steady, lag = spectra.agreement(-rough.drift), spectra.lag(-rough.drift)
-    if lag is not None:
-        # A talker who moves looks like a little drift, so one clock has the benefit of the doubt.
-        if abs(rough.offset + lag) <= _TRAVEL_SECONDS * rate and steady > 0.5 * best:
+    near, far = (spectra.polished(spectra.most_coherent(doubt, run), run) for run in runs)
+    drift = near if spectra.support(near, far) > _MAJORITY else far
+    if (lag := spectra.lag(-rough.drift)) is not None:
+        starts_together = abs(rough.offset + lag) <= _TRAVEL_SECONDS * rate
+        if starts_together and not spectra.is_drifting(drift, -rough.drift):
             return Clock()
-        if steady > 0.98 * best:
-            return Clock(rough.offset + lag)
+        if spectra.agreement(-rough.drift) > 0.98 * spectra.agreement(drift):
+            return Clock() if starts_together else Clock(rough.offset + lag)
     lag = spectra.lag(drift)
     return None if lag is None else Clock(rough.offset + lag, rough.drift + drift)
 
