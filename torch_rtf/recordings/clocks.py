@@ -24,8 +24,8 @@ _SEGMENT_SECONDS, _MOST_SEGMENTS = 0.512, 256
 _SEGMENTS_PER_TURN = 6
 # The power of their likeness by which pairs of segments are weighted.
 _SELECTIVITY = 6
-# Shares of the pairs that favour a drift: enough to prefer it, and enough to prove it.
-_MAJORITY, _CONSENSUS = 0.65, 0.8
+# A drift is proved by this share of near pairs, or by most of them and this gain in summed power.
+_CONSENSUS, _POWER_GAIN = 0.8, 1.12
 _BAND_HZ = (100, 4000)
 # Sound crosses a large room in this many seconds, so a smaller offset may be no clock's.
 _TRAVEL_SECONDS = 0.03
@@ -151,7 +151,7 @@ class _CrossSpectra(NamedTuple):
         """A talker who moves looks like drift, but not throughout, and not in the room's noise."""
         support = self.support(drift, steady)
         return support > _CONSENSUS or (
-            support > 0.5 and self.power(drift) > 1.12 * self.power(steady)
+            support > 0.5 and self.power(drift) > _POWER_GAIN * self.power(steady)
         )
 
     def polished(self, drift: float, run: int) -> float:
@@ -209,7 +209,7 @@ def _refine(first: Device, other: Device, rough: Clock, doubt: float, rate: int)
     # The whole overlap hears faint sounds best, and short runs are not misled by turn-taking.
     runs = (_SEGMENTS_PER_TURN, len(starts))
     near, far = (spectra.polished(spectra.most_coherent(doubt, run), run) for run in runs)
-    drift = near if spectra.support(near, far) > _MAJORITY else far
+    drift = far if spectra.agreement(far) > 2 * spectra.agreement(near) else near
     if (lag := spectra.lag(-rough.drift)) is not None:
         starts_together = abs(rough.offset + lag) <= _TRAVEL_SECONDS * rate
         if starts_together and not spectra.is_drifting(drift, -rough.drift):
