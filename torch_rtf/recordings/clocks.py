@@ -147,12 +147,28 @@ class _CrossSpectra(NamedTuple):
         counts &= later - earlier <= 2 * _SEGMENTS_PER_TURN
         return float((ours > theirs)[counts].sum() / (counts.sum() + 1))
 
+    def holds_throughout(self, drift: float, rival: float) -> bool:
+        """Whether each half of the segments, alone, gives this drift rather than its rival."""
+        halves = map(
+            _CrossSpectra,
+            np.array_split(self.values, 2),
+            [self.bins] * 2,
+            np.array_split(self.times, 2),
+            [self.size] * 2,
+        )
+        return self.agreement(rival) < 2 * self.agreement(drift) and all(
+            abs(half.polished(drift, _SEGMENTS_PER_TURN) - drift) < abs(rival - drift) / 4
+            for half in halves
+        )
+
     def is_drifting(self, drift: float, steady: float) -> bool:
         """A talker who moves looks like drift, but not throughout, and not in the room's noise."""
         support = self.support(drift, steady)
-        return support > _CONSENSUS or (
-            support > 0.5 and self.power(drift) > _POWER_GAIN * self.power(steady)
-        )
+        if support > _CONSENSUS:
+            return True
+        # In a few seconds, one steady walk can outweigh the noise.
+        is_long = len(self.times) > 6 * _SEGMENTS_PER_TURN
+        return is_long and support > 0.5 and self.power(drift) > _POWER_GAIN * self.power(steady)
 
     def polished(self, drift: float, run: int) -> float:
         """Corrects a drift by the weighted median of what pairs imply, from near pairs to far."""
@@ -209,7 +225,7 @@ def _refine(first: Device, other: Device, rough: Clock, doubt: float, rate: int)
     # The whole overlap hears faint sounds best, and short runs are not misled by turn-taking.
     runs = (_SEGMENTS_PER_TURN, len(starts))
     near, far = (spectra.polished(spectra.most_coherent(doubt, run), run) for run in runs)
-    drift = far if spectra.agreement(far) > 2 * spectra.agreement(near) else near
+    drift = near if spectra.holds_throughout(near, far) else max(near, far, key=spectra.agreement)
     if (lag := spectra.lag(-rough.drift)) is not None:
         starts_together = abs(rough.offset + lag) <= _TRAVEL_SECONDS * rate
         if starts_together and not spectra.is_drifting(drift, -rough.drift):

@@ -188,7 +188,7 @@ class HealthJudge:
         verdicts[is_dead] = int(Fault.DEAD)
         faults, references, outages, state = self._follow(verdicts, powers, state)
         kept = (done + count, loudest, peaks[count:], powers[count:], is_silent[count:])
-        state = HealthState(state.pending, *map(levels.as_state, kept), *state[-3:])
+        state = HealthState._make([state.pending, *map(levels.as_state, kept), *state[-3:]])
         return Health(faults, references, is_muted, verdicts, new_powers.sum(-1), outages), state
 
     def _compare(
@@ -216,7 +216,8 @@ class HealthJudge:
         """Applies the verdicts in turn. An outage keeps the name that it began with."""
         now, since, reference = state.faults.numpy(), state.since.numpy(), int(state.reference)
         faults, references = np.empty_like(verdicts), np.empty(len(verdicts), np.int64)
-        outages, done, row = [], 0, 0
+        outages: list[Outage] = []
+        done = row = 0
         while True:
             is_change = np.where(now, verdicts[row:] == 0, verdicts[row:] > 0)
             rows = is_change.nonzero()[0]

@@ -16,7 +16,7 @@ _BAND_EDGES_HZ = (90, 280, 470, 720, 1030, 1400, 1900, 2500, 3200, 4100, 5300, 7
 _DITHER_DB, _INAUDIBLE_DB = 40, 120
 
 
-def as_state(value: np.ndarray | float) -> Tensor:
+def as_state(value: object) -> Tensor:
     """A tensor that owns its memory."""
     return torch.from_numpy(np.array(value))
 
