@@ -237,7 +237,12 @@ def _refine(first: Device, other: Device, rough: Clock, doubt: float, rate: int)
 
 
 def find_clock(first: Device, other: Device, sample_rate: int) -> Clock | None:
-    """The other device's clock, or ``None`` if the two have no sound in common."""
+    """The other device's clock, or ``None`` if the two have no sound in common.
+
+    Clips of under a second are taken to share one.
+    """
+    if max(first.recording.samples, other.recording.samples) < 2 * _SEGMENT_SECONDS * sample_rate:
+        return Clock()
     if not (first.onsets.any() and other.onsets.any()):
         return None
     (likeliest, *others), doubt = _match_onsets(first, other)
