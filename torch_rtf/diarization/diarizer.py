@@ -13,16 +13,20 @@ from torch_rtf.diarization.bearings import Locator, positions_of
 from torch_rtf.diarization.config import DiarizationConfig
 from torch_rtf.diarization.frames import Frames
 from torch_rtf.diarization.offline import OfflineDiarizer
+from torch_rtf.diarization.online import OnlineDiarizer
 from torch_rtf.diarization.parts import Embedding, Parts
-from torch_rtf.diarization.segments import Diarization, Segment
+from torch_rtf.diarization.segments import Diarization, Segment, Speaker
+from torch_rtf.diarization.stream import StreamState, joined, step
 from torch_rtf.mixture.dictionary import SpatialDictionary
 from torch_rtf.mixture.place_graph import MOST_PLACES
 from torch_rtf.mixture.salience import Band
 from torch_rtf.recordings.recording import InMemory, Recording
 from torch_rtf.recordings.sections import SectionPlan, plan_sections
+from torch_rtf.recordings.typed_state import flattened, restored
 
 # More would be a waveform with its axes swapped.
 _MOST_CHANNELS = 256
+_BLOCKS_PER_READ = 50
 
 
 class Diarizer(nn.Module):
@@ -70,6 +74,8 @@ class Diarizer(nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "dictionary":
             self._parts = self._parts_for(value)
+            #: The online mode in typed state and fixed blocks, for pipelines that build on it.
+            self.online = OnlineDiarizer(self._parts)
         super().__setattr__(name, value)
 
     def _parts_for(self, dictionary: object) -> Parts:
@@ -97,6 +103,11 @@ class Diarizer(nn.Module):
         return self._parts.frames
 
     @property
+    def seats(self) -> list[int] | None:
+        """The dictionary's positions of the given seats."""
+        return self._parts.seats
+
+    @property
     def sample_rate(self) -> int:
         """Of the recordings, in Hz."""
         return self.frames.sample_rate
@@ -106,7 +117,8 @@ class Diarizer(nn.Module):
         """Online, the most seconds from a sample's arrival until its label is final."""
         return self.frames.latency
 
-    def _checked(self, name: str, waveform: Tensor) -> Tensor:
+    def checked(self, name: str, waveform: Tensor) -> Tensor:
+        """The ``(channel, sample)`` waveform as float32, or an error that calls it ``name``."""
         check_tensor("waveform", waveform, ("channel", "sample"))
         if waveform.ndim > 2:
             raise ValueError(
@@ -132,7 +144,7 @@ class Diarizer(nn.Module):
             The sorted segments, the speakers in the order in which they first speak, their
             ``(speaker, frame)`` activity, how they were told apart, and their directions.
         """
-        return self.diarize(InMemory(self._checked("waveform", waveform)[None]))
+        return self.diarize(InMemory(self.checked("waveform", waveform)[None]))
 
     @torch.no_grad()
     def diarize(
@@ -155,7 +167,18 @@ class Diarizer(nn.Module):
         """
         if not recording.samples:
             raise ValueError("waveform has no samples.")
-        self._checked("The recording", recording.read(0, 1)[0])
+        self.checked("The recording", recording.read(0, 1)[0])
+        if self.mode == "online":
+            if segments is not None:
+                raise ValueError("A given diarization needs the offline mode.")
+            parts, state, size = [], None, _BLOCKS_PER_READ * self.frames.block
+            for start in range(0, recording.samples, size):
+                chunk = recording.read(start, min(start + size, recording.samples))[0]
+                part, state = self.step(chunk, state)
+                parts.append(part)
+            whole = joined([*parts, self.flush(state)])
+            count = self.frames.covering(recording.samples)
+            return whole._replace(activity=whole.activity[:, :count])
         if plan is None:
             plan = plan_sections(recording, self.sample_rate, seconds=math.inf)
             for notice in plan.notices if math.isfinite(plan.level) else ():
@@ -164,6 +187,70 @@ class Diarizer(nn.Module):
             raise ValueError("waveform holds NaN or infinite samples. Repair or cut them first.")
         offline = OfflineDiarizer(self._parts, recording, plan)
         return offline.diarize() if segments is None else offline.adopt(segments)
+
+    def _resumed(self, state: dict[str, Tensor] | None, like: Tensor) -> StreamState:
+        if self.mode != "online":
+            raise ValueError('step and flush need mode="online".')
+        if state is None:
+            rate = torch.tensor(self.sample_rate, device="cpu")
+            return StreamState(like[:, :0], rate, self.online.start(len(like), like.device))
+        typed = restored(StreamState, state)
+        if (theirs := (len(typed.waiting), int(typed.sample_rate))) != (
+            len(like),
+            self.sample_rate,
+        ):
+            raise ValueError(
+                f"The state is of {theirs[0]} channels at {theirs[1]} Hz, but this stream has "
+                f"{len(like)} at {self.sample_rate} Hz. Start again with state=None."
+            )
+        return typed
+
+    def step(
+        self, chunk: Tensor, state: dict[str, Tensor] | None = None
+    ) -> tuple[Diarization, dict[str, Tensor]]:
+        """Online, takes the next samples. Chunks of any size give the same result.
+
+        Args:
+            chunk: ``(channel, sample)`` of any length.
+            state: From the last step, or ``None`` to begin. It is left as it was.
+
+        Returns:
+            The segments that have just ended, all speakers so far, and their activity in the
+            frames that have just been decided; and the new state, a flat dictionary of tensors.
+        """
+        samples = self.checked("chunk", chunk)
+        typed = self._resumed(state, samples)
+        if not samples.isfinite().all():
+            raise ValueError("chunk holds NaN or infinite samples. The state is as it was.")
+        part, typed = step(self.online, self.frames, samples, typed, is_last=False)
+        return part, {name: each.contiguous() for name, each in flattened(typed).items()}
+
+    def flush(self, state: dict[str, Tensor] | None) -> Diarization:
+        """Ends a stream.
+
+        Args:
+            state: From the last step.
+
+        Returns:
+            The segments that were still open, the speakers, and the rest of their activity.
+        """
+        if state is None:
+            return Diarization([], [], torch.zeros(0, 0, dtype=torch.bool), "place", {})
+        nothing = restored(StreamState, state).waiting[:, :0]
+        return step(self.online, self.frames, nothing, self._resumed(state, nothing), is_last=True)[
+            0
+        ]
+
+    def speaking(self, state: dict[str, Tensor]) -> list[Speaker]:
+        """Who is speaking at the end of what has been decided.
+
+        Args:
+            state: From the last step.
+
+        Returns:
+            Those of the speakers so far whose segment is open.
+        """
+        return self.online.speaking(restored(StreamState, state).diarizer)
 
     def extra_repr(self) -> str:
         return f"mode={self.mode}, sample_rate={self.sample_rate}, speakers={self.speakers}"

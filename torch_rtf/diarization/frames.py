@@ -14,7 +14,7 @@ class Frames:
 
     Attributes:
         block: The samples that the online mode decides at once, a whole number of double hops.
-        latency: The most seconds from a sample's arrival until the last frame that holds it is decided.
+        latency: The most seconds from a sample's arrival until its last frame is decided.
     """
 
     def __init__(self, sample_rate: int) -> None:
@@ -36,6 +36,10 @@ class Frames:
     def count(self, seconds: float) -> int:
         """How many frames last this long."""
         return round(seconds * self.sample_rate / self.hop)
+
+    def covering(self, samples: int) -> int:
+        """How many frames hold any of a recording's samples."""
+        return -(-(samples + self.overlap) // self.hop)
 
     def segment(self, first: int, stop: int, speaker: str, samples: float) -> list[Segment]:
         """One segment, or none if it lies outside the recording's samples."""

@@ -63,7 +63,7 @@ class OfflineDiarizer:
         return Hearing(self._read, self._recording.samples, self._parts.band)
 
     def _bearings(self, scatter: Tensor, sizes: np.ndarray) -> Bearings:
-        """Of ``(place, freq, channel, channel)``. All are unknown without a dictionary that fits."""
+        """Of ``(place, freq, channel, channel)``. Azimuths need a dictionary that fits."""
         unknown = Bearings(np.full(len(sizes), -1), *np.full((2, len(sizes)), np.nan))
         if self._parts.locator is None or not len(sizes):
             return unknown
@@ -158,7 +158,7 @@ class OfflineDiarizer:
         frames, samples = self._parts.frames, self._recording.samples
         segments = checked_turns(segments, samples / frames.sample_rate)
         names = list(dict.fromkeys(each.speaker for each in segments))
-        where = np.full((len(names), -(-samples // frames.hop) + 3), -1, np.int8)
+        where = np.full((len(names), frames.covering(samples)), -1, np.int8)
         for start, end, name in segments:
             where[names.index(name), frames.frame(start) : frames.frame(end)] = names.index(name)
         scatter = torch.zeros(())

@@ -40,14 +40,6 @@ class Diarization(NamedTuple):
     directions: dict[str, list[Direction]]
 
 
-class Meeting(NamedTuple):
-    """Who spoke when, and a track for each. A stream gives it in parts."""
-
-    segments: list[Segment]
-    tracks: Tensor  #: ``(speaker, sample)``, in the order of ``speakers``
-    speakers: list[Speaker]
-
-
 def name_of(index: int) -> str:
     """The name of the speaker who was found at this index, counted from 0."""
     return f"speaker{index + 1}"

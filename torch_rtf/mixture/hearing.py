@@ -14,6 +14,7 @@ from torch_rtf.mixture import places
 from torch_rtf.mixture.place_config import PlaceConfig
 from torch_rtf.mixture.place_graph import MOST_PLACES, background_of, by_block, find_places
 from torch_rtf.mixture.salience import BLOCK, Band, Features
+from torch_rtf.numerics import matmul
 
 # In frames: the graph covers 80 s at most, and a longer meeting is whitened by excerpts of 4 s.
 _WINDOW, _EXCERPT, _EXCERPTS = 5000, 250, 16
@@ -131,5 +132,6 @@ def _tyler(z: Tensor) -> Tensor:
     whitener = places.whitener_of(places.scatter_of(z, ones)[0])
     for _ in range(_WHITENING_STEPS - 1):
         scatter = places.scatter_of(places.whitened(z, whitener), ones)[0]
-        whitener = places.whitener_of(places.unwhitened(scatter, whitener))
+        root = places.root_of(whitener)
+        whitener = places.whitener_of(matmul(matmul(root, scatter), root.mH))
     return whitener

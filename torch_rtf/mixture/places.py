@@ -29,9 +29,7 @@ def scatter_of(z: Tensor, weights: Tensor) -> Tensor:
 
 def whitener_of(scatter: Tensor) -> Tensor:
     """L⁻¹, where L Lᴴ is the ``(freq, channel, channel)`` scatter."""
-    loaded = load_diagonal(scatter, _WHITENER_LOADING).matrices
-    identity = kernels.identity_like(loaded)
-    return torch.linalg.solve_triangular(torch.linalg.cholesky(loaded), identity, upper=False)
+    return root_of(torch.linalg.cholesky(load_diagonal(scatter, _WHITENER_LOADING).matrices))
 
 
 def whitened(z: Tensor, whitener: Tensor) -> Tensor:
@@ -39,10 +37,10 @@ def whitened(z: Tensor, whitener: Tensor) -> Tensor:
     return densities.directions_of(kernels.beamform(z, whitener.transpose(0, 1).conj())).vectors
 
 
-def unwhitened(scatter: Tensor, whitener: Tensor) -> Tensor:
-    """A scatter of whitened directions as the microphones have it."""
-    root = torch.linalg.solve_triangular(whitener, kernels.identity_like(whitener), upper=False)
-    return matmul(matmul(root, scatter), root.mH)
+def root_of(whitener: Tensor) -> Tensor:
+    """L from L⁻¹, or the reverse."""
+    identity = kernels.identity_like(whitener)
+    return torch.as_tensor(torch.linalg.solve_triangular(whitener, identity, upper=False))
 
 
 def precisions(scatter: Tensor, background: Tensor, prior: float) -> Tensor:

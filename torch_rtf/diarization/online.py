@@ -1,0 +1,235 @@
+"""A meeting as it happens, in fixed blocks. What is decided for a block is final."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor
+
+from torch_rtf.diarization.bearings import MISFIT, Bearings
+from torch_rtf.diarization.listening import Listener, ListenerState
+from torch_rtf.diarization.parts import Parts, speaker_at, thinned
+from torch_rtf.diarization.segments import Diarization, Direction, Segment, Speaker, name_of
+from torch_rtf.diarization.tracking import Tracker, is_speech, track
+from torch_rtf.diarization.turns import MOST_SPEAKERS, latched
+from torch_rtf.mixture import places
+from torch_rtf.recordings.health import HealthJudge, HealthState
+
+# In frames, centred on each frame as far as the block reaches.
+_SMOOTHING = 9
+
+
+class Roster(NamedTuple):
+    """``(speaker, ...)`` tensors on the CPU."""
+
+    positions: Tensor  #: in the dictionary, or -1
+    azimuths: Tensor  #: degrees, or NaN
+    misfits: Tensor  #: how far the dictionary fails to explain each one's place, or NaN
+    evidence: Tensor  #: ``(speaker, time)`` of the latest frames
+    silence: Tensor  #: frames since each was last on
+    opened: Tensor  #: the first frame of each one's open segment, or -1
+
+    @classmethod
+    def of(cls, positions: Sequence[int], azimuths: Sequence[float]) -> "Roster":
+        """Speakers who have not spoken."""
+        count = len(positions)
+        arrays = (
+            np.array(positions, np.int64),
+            np.array(azimuths, np.float64),
+            np.full(count, np.nan),
+            np.zeros((count, _SMOOTHING), np.float32),
+            np.full(count, 1 << 30),
+            np.full(count, -1),
+        )
+        return cls(*map(torch.from_numpy, arrays))
+
+
+class DiarizerState(NamedTuple):
+    """Nested named tuples of real tensors, none of which is ever changed."""
+
+    listener: ListenerState
+    tracker: Tracker
+    roster: Roster
+    frame: Tensor  #: the next to be decided
+
+
+class OnlineDiarizer:
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._listener = parts, Listener(parts)
+        self._judge = HealthJudge(parts.frames.sample_rate)
+
+    def start(
+        self,
+        channels: int,
+        device: torch.device | str = "cpu",
+        *,
+        frame: int = 0,
+        seats: Sequence[int] | None = None,
+        opened: Sequence[int] | None = None,
+    ) -> DiarizerState:
+        """The state before any audio, or one that carries on another stream's clock and names.
+
+        Args:
+            channels: How many the blocks have.
+            device: Where they lie.
+            frame: The number of the first frame.
+            seats: The dictionary's positions of speakers who are known already, in their order.
+            opened: For each of them, the first frame of a segment that is open, or -1.
+        """
+        seats, locator = list(seats or self._parts.seats or ()), self._parts.locator
+        roster = Roster.of(seats, [locator.azimuth_of(at) if locator else np.nan for at in seats])
+        if opened is not None:
+            firsts = torch.tensor(list(opened), dtype=torch.int64, device="cpu")
+            roster = roster._replace(opened=firsts, silence=roster.silence * (firsts < 0))
+        listener = self._listener.start(self._judge.start(channels), torch.device(device))
+        used = thinned(range(channels))
+        tracker = Tracker.start(used, len(self._parts.band.used), listener.samples)
+        return DiarizerState(listener, tracker, roster, torch.tensor(frame, device="cpu"))
+
+    def _on_working(self, tracker: Tracker, listener: ListenerState) -> Tracker:
+        """A channel that fails stays out once there are places, which know nothing of it."""
+        used, working = tracker.channels.tolist(), listener.health.working
+        if len(working) < 2 or used == thinned(working):
+            return tracker
+        if len(kept := [each for each in used if each in working]) < 2 or len(tracker.owners) == 1:
+            return Tracker.start(thinned(working), len(tracker.whitener), listener.samples)
+        return tracker if kept == used else tracker.rewhitened(kept)
+
+    def _locate(self, tracker: Tracker, place: int) -> Bearings:
+        if self._parts.locator is None:
+            return Bearings(np.array([-1]), *np.full((2, 1), np.nan))
+        scatter = torch.view_as_complex(tracker.scatter[:, place].sum(0, keepdim=True))
+        whitener = torch.view_as_complex(tracker.whitener)
+        return self._parts.locator.locate(scatter, whitener, tracker.channels.tolist())
+
+    def _owner(self, place: int, tracker: Tracker, roster: Roster) -> int:
+        """Of a place that has just proved to be speech: a speaker, the next one, or -1."""
+        parts, owners, count = self._parts, tracker.owners.numpy(), len(roster.positions)
+        free = [each for each in range(count) if parts.seats or each not in owners]
+        if free and parts.locator:
+            position = int(self._locate(tracker, place).positions[0])
+            seat = parts.locator.seat_of(position, roster.positions[free].tolist())
+            if seat >= 0 or parts.seats:
+                return free[seat] if seat >= 0 else -1
+        if count < (parts.speakers or MOST_SPEAKERS):
+            return count
+        alike = places.cosines(tracker.closeness(), parts.config.shared)[place]
+        return free[0] if free else int(owners[np.where(owners >= 0, alike, -np.inf).argmax()])
+
+    def _located(self, tracker: Tracker, roster: Roster, place: int) -> Roster:
+        """With the bearing of this place as its owner's."""
+        owner, found = int(tracker.owners[place]), self._locate(tracker, place)
+        columns = [each.numpy().copy() for each in roster[:3]]
+        for column, new in list(zip(columns, found, strict=True))[bool(self._parts.seats) :]:
+            column[owner] = new[0]
+        located = Roster(*map(torch.from_numpy, columns), *roster[3:])
+        if self._fits(roster) and not self._fits(located):
+            warnings.warn(MISFIT, stacklevel=2)
+        return located
+
+    def _fits(self, roster: Roster) -> bool:
+        misfits = roster.misfits.numpy()
+        return bool(np.nansum(misfits - self._parts.config.misfit) <= 0)
+
+    def _speakers(self, roster: Roster) -> list[Speaker]:
+        azimuths = roster.azimuths.numpy() * (1 if self._fits(roster) else np.nan)
+        names = map(name_of, range(len(azimuths)))
+        return list(map(speaker_at, names, azimuths, roster.positions.tolist()))
+
+    def _decide(self, evidence: np.ndarray, roster: Roster) -> tuple[np.ndarray, Roster]:
+        """``(speaker, time)`` activity. The block's last frames see less of their future."""
+        config, count = self._parts.config, evidence.shape[1]
+        joined, silence = np.hstack([roster.evidence.numpy(), evidence]), roster.silence.numpy()
+        means = sliding_window_view(joined, _SMOOTHING, 1).mean(-1)
+        smooth = means[:, np.minimum(np.arange(count) + 1 + _SMOOTHING // 2, count)]
+        is_on = latched(smooth > config.on, smooth < config.off, silence == 0)
+        steps = np.arange(1, count + 1)
+        silences = steps - np.maximum.accumulate(np.where(is_on, steps, -silence[:, None]), 1)
+        latest = map(torch.from_numpy, (joined[:, -_SMOOTHING:].copy(), silences[:, -1].copy()))
+        active = silences <= self._parts.frames.count(config.hold)
+        return active, Roster(*roster[:3], *latest, roster.opened)
+
+    def _ended(
+        self, active: np.ndarray, first: int, samples: float, roster: Roster
+    ) -> tuple[list[Segment], Roster]:
+        opened, ended = roster.opened.numpy().copy(), []
+        changes = np.diff(active, prepend=(opened >= 0)[:, None])
+        for frame, speaker in np.argwhere(changes.T).tolist():
+            if (start := int(opened[speaker])) >= 0:
+                ended += self._parts.frames.segment(start, first + frame, name_of(speaker), samples)
+            opened[speaker] = -1 if start >= 0 else first + frame
+        return ended, roster._replace(opened=torch.from_numpy(opened))
+
+    def _part(self, ended: list[Segment], active: np.ndarray, state: DiarizerState) -> Diarization:
+        speakers = self._speakers(state.roster)
+        directions = {
+            name: [Direction(start, end, azimuth) for start, end, own in ended if own == name]
+            for name, azimuth, _ in speakers
+            if azimuth is not None
+        }
+        activity = torch.from_numpy(active).to(state.listener.samples.device)
+        return Diarization(ended, speakers, activity, "place", directions)
+
+    @torch.no_grad()
+    def advance(
+        self,
+        block: Tensor,
+        state: DiarizerState,
+        samples: float = math.inf,
+        *,
+        health: HealthState | None = None,
+    ) -> tuple[Diarization, DiarizerState]:
+        """Decides the next block.
+
+        Args:
+            block: ``(channel, frames.block)`` new samples, as they were recorded.
+            state: From :meth:`start` or the last call.
+            samples: The stream's length, where the block is padded past its end.
+            health: The channels' health after this block, if the caller judges it anyway.
+
+        Returns:
+            The segments that have just ended, all speakers so far and their activity in this
+            block; and the new state.
+        """
+        health = health or self._judge.step(block, state.listener.health)[1]
+        listener, roster = state.listener._replace(health=health), state.roster
+        tracker = self._on_working(state.tracker, listener)
+        features, listener = self._listener.listen(block, tracker.channels.tolist(), listener)
+        evidence, tracker = track(features, tracker, self._parts.config)
+        is_new = (tracker.owners.numpy() < 0) & (evidence.mean(1) > self._parts.config.on)
+        if is_new.any():
+            is_new &= is_speech(tracker, self._parts.config)
+        for place in np.flatnonzero(is_new).tolist():
+            owners = tracker.owners.clone()
+            owners[place] = owner = self._owner(place, tracker, roster)
+            tracker = tracker._replace(owners=owners)
+            if owner == len(roster.positions):
+                roster = Roster(
+                    *map(torch.cat, zip(roster, Roster.of([-1], [np.nan]), strict=True))
+                )
+            if owner >= 0:
+                roster = self._located(tracker, roster, place)
+        members = tracker.owners.numpy() == np.arange(len(roster.positions))[:, None]
+        active, roster = self._decide(members.astype(np.float32) @ evidence, roster)
+        ended, roster = self._ended(active, int(state.frame), samples, roster)
+        state = DiarizerState(listener, tracker, roster, state.frame + active.shape[1])
+        return self._part(ended, active, state), state
+
+    def finish(self, state: DiarizerState, samples: float = math.inf) -> Diarization:
+        """Closes the open segments, cut at the stream's length in ``samples``."""
+        silent = np.zeros((len(state.roster.opened), 1), bool)
+        ended = self._ended(silent, int(state.frame), samples, state.roster)[0]
+        return self._part(ended, silent[:, :0], state)
+
+    def so_far(self, state: DiarizerState) -> Diarization:
+        """A part with the speakers so far, and no segments or frames."""
+        return self._part([], np.zeros((len(state.roster.opened), 0), bool), state)
+
+    def speaking(self, state: DiarizerState) -> list[Speaker]:
+        """Those of the speakers so far whose segment is open."""
+        pairs = zip(self._speakers(state.roster), state.roster.opened.tolist(), strict=True)
+        return [speaker for speaker, first in pairs if first >= 0]
