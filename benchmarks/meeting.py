@@ -14,11 +14,11 @@ from torch_rtf import STFT, MeetingSeparator, SpatialDictionary
 from torch_rtf.acoustics.geometry import preset
 from torch_rtf.acoustics.position_tables import read_table
 from torch_rtf.acoustics.propagation import steering_vectors, unit_vectors
+from torch_rtf.diarization.frames import runs
 from torch_rtf.diarization.segments import Segment
 from torch_rtf.evaluation import Output, Scene, Scorer, Whisper
 from torch_rtf.evaluation.summaries import estimate
 from torch_rtf.experiments.meetings import SimulatedMeeting
-from torch_rtf.meeting.plan import runs
 from torch_rtf.metrics import diarization_errors, si_sdr
 
 MODES = ("online", "offline")

@@ -25,23 +25,26 @@ if TYPE_CHECKING:
     from torch_rtf.diarization.diarizer import Diarizer as Diarizer
     from torch_rtf.diarization.segments import Diarization as Diarization
     from torch_rtf.diarization.segments import Direction as Direction
-    from torch_rtf.diarization.segments import Meeting as Meeting
     from torch_rtf.diarization.segments import Segment as Segment
     from torch_rtf.diarization.segments import Speaker as Speaker
+    from torch_rtf.enhancement.config import EnhancerConfig as EnhancerConfig
     from torch_rtf.enhancement.enhancer import Enhancer as Enhancer
     from torch_rtf.enhancement.front_end import FrontEnd as FrontEnd
     from torch_rtf.enhancement.front_end import MaskNetwork as MaskNetwork
+    from torch_rtf.enhancement.online import EnhancerState as EnhancerState
     from torch_rtf.manifold.graph import DiffusionMap as DiffusionMap
     from torch_rtf.manifold.graph import HeatKernelGraph as HeatKernelGraph
     from torch_rtf.manifold.nystrom import NystromExtension as NystromExtension
     from torch_rtf.manifold.rtf_manifold import Location as Location
     from torch_rtf.manifold.rtf_manifold import RTFManifold as RTFManifold
+    from torch_rtf.meeting.result import Meeting as Meeting
     from torch_rtf.meeting.separator import MeetingSeparator as MeetingSeparator
     from torch_rtf.mixture.dictionary import SpatialDictionary as SpatialDictionary
     from torch_rtf.mixture.em import Mixture as Mixture
     from torch_rtf.mixture.em import WatsonMixtureEM as WatsonMixtureEM
     from torch_rtf.mixture.spatial_em import SpatialMixture as SpatialMixture
     from torch_rtf.mixture.spatial_em import SpatialMixtureEM as SpatialMixtureEM
+    from torch_rtf.separation.config import SeparationConfig as SeparationConfig
     from torch_rtf.separation.iva import IVA as IVA
 
 _HOMES = {
@@ -62,9 +65,12 @@ _HOMES = {
     "Diarizer": "diarization.diarizer",
     "Diarization": "diarization.segments",
     "Direction": "diarization.segments",
-    "Meeting": "diarization.segments",
+    "Meeting": "meeting.result",
+    "SeparationConfig": "separation.config",
     "Segment": "diarization.segments",
     "Speaker": "diarization.segments",
+    "EnhancerConfig": "enhancement.config",
+    "EnhancerState": "enhancement.online",
     "Enhancer": "enhancement.enhancer",
     "FrontEnd": "enhancement.front_end",
     "MaskNetwork": "enhancement.front_end",

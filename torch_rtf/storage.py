@@ -12,6 +12,8 @@ from torch import Tensor
 from torch_rtf.files import AnyPath, written_whole
 
 FORMAT_VERSION = 1
+# Each kind has its own version, so that an earlier release still reads what has not changed.
+_LATER_VERSIONS = {"meeting state": 2}
 
 
 def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
@@ -30,7 +32,7 @@ def save(path: AnyPath, kind: str, tensors: Mapping[str, Tensor], **settings: An
 
     tensors = {name: each.detach().cpu().contiguous() for name, each in tensors.items()}
     metadata = {name: json.dumps(value) for name, value in settings.items()}
-    metadata |= {"kind": kind, "format_version": str(FORMAT_VERSION)}
+    metadata |= {"kind": kind, "format_version": str(_LATER_VERSIONS.get(kind, FORMAT_VERSION))}
     with written_whole(Path(path)) as scratch:
         scratch.touch()
         mode = scratch.stat().st_mode
@@ -57,10 +59,11 @@ def load(path: AnyPath, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
             f"{path} is damaged, or is not a {kind} ({error}). Make it again."
         ) from None
     version = metadata.get("format_version", "")
-    if version.isdecimal() and int(version) > FORMAT_VERSION:
+    newest = _LATER_VERSIONS.get(metadata.get("kind", ""), FORMAT_VERSION)
+    if version.isdecimal() and int(version) > newest:
         raise ValueError(
             f"{path} has format version {version}, but this release reads up to version "
-            f"{FORMAT_VERSION}. Upgrade torch_rtf."
+            f"{newest}. Upgrade torch_rtf."
         )
     if metadata.get("kind") != kind:
         raise ValueError(

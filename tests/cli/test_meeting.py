@@ -1,19 +1,23 @@
 import io
 import json
 import sys
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 import torch
+import yaml
 
-from tests.meeting.scene import RATE, meeting
+from tests.meeting.scene import AZIMUTHS, RATE, meeting
 from tests.signals import error
-from torch_rtf import SpatialDictionary
+from torch_rtf import DiarizationConfig, SeparationConfig, SpatialDictionary
+from torch_rtf.evaluation import Whisper
 from torch_rtf.io.reading import read_audio
-from torch_rtf.io.rttm import read_rttm
+from torch_rtf.io.rttm import read_rttm, write_rttm
 from torch_rtf.io.writing import write_audio
+from torch_rtf.metrics import si_sdr
 
 
 @pytest.fixture
@@ -147,3 +151,70 @@ def test_a_batch_does_not_borrow_another_recordings_turns(torch_rtf):
     )
     assert status == 1 and "friday" in message
     assert [path.name for path in Path("a").glob("*.wav")] == ["monday.ann.wav"]
+
+
+def test_no_geometry_is_needed_and_one_adds_directions(torch_rtf, pcm):
+    words = "meeting", "our talk.wav", "plot=false", "voices=null"
+    assert torch_rtf(*words, "-o", "a", "speakers=2", "separation.least_gain=1") == (0, "")
+    assert torch_rtf(*words, "-o", "b", "--array", "libricss") == (0, "")
+    blind, seen = (json.loads(Path(f"{each}/our talk.json").read_text()) for each in "ab")
+    assert blind["told_by"] == seen["told_by"] == "place" and len(blind["speakers"]) == 2
+    assert not any(each["azimuth"] or "directions" in each for each in blind["speakers"].values())
+    for start, end, name in meeting()[1][:1]:
+        (first, *_) = seen["speakers"]["speaker1"]["directions"]
+        assert abs(first["azimuth"] - AZIMUTHS[name]) < 8 and start - 0.3 < first["start"] < end
+
+
+def test_devices_that_start_apart_are_aligned(torch_rtf):
+    heard, reference, _ = meeting()
+    write_audio("talk1.wav", heard.mixture[:4], RATE)
+    write_audio("talk2.wav", torch.cat([heard.mixture[4:, -20_000:], heard.mixture[4:]], -1), RATE)
+    write_rttm("talk.rttm", "talk", reference)
+    words = "talk1.wav", "talk2.wav", "--mic-files", "--rttm", "talk.rttm", "plot=false"
+    status, message = torch_rtf("meeting", *words, "-o", "a")
+    assert status == 0 and "talk2.wav" in message and "1.25" in message
+    tracks = read_audio([f"a/talk.{name}.wav" for name in AZIMUTHS])[0]
+    assert si_sdr(tracks[:, : heard.early.shape[-1]], reference=heard.early[:3]).mean() > 8
+
+
+def test_a_corpus_is_sharded_and_resumed(torch_rtf):
+    for name in "abc":
+        write_audio(f"in/{name}.wav", meeting()[0].mixture[:3, : 2 * RATE], RATE)
+    Path("all.rttm").write_text("".join(f"SPEAKER {n} 1 1 1 <NA> <NA> ann <NA>\n" for n in "abc"))
+    words = "meeting", "in", "--rttm", "all.rttm", "-o", "out", "plot=false"
+    sweep = *words, "-m", "shards=2", "shard=range(2)"
+
+    def times():
+        return {path.name: path.stat().st_mtime_ns for path in Path("out").rglob("*.wav")}
+
+    assert torch_rtf(*sweep)[0] == 0
+    assert sorted(map(str, Path("out").rglob("*.rttm"))) == [
+        f"out/{each}.rttm" for each in ("0/a", "0/c", "1/b")
+    ]
+    before = times()
+    Path("out/1/b.ann.wav").unlink()
+    write_audio("in/c.wav", meeting()[0].mixture[:4, : 2 * RATE], RATE)
+    assert torch_rtf(*sweep)[0] == 0
+    assert [times()[f"{n}.ann.wav"] == before[f"{n}.ann.wav"] for n in "abc"] == [
+        True,
+        False,
+        False,
+    ]
+
+
+def test_clips_and_a_transcript(torch_rtf, pcm, monkeypatch):
+    pytest.importorskip("lhotse"), pytest.importorskip("transformers")
+    monkeypatch.setattr(Whisper, "__call__", lambda _, clips, rate: ["a word"] * len(clips))
+    Path("own.rttm").write_text("SPEAKER our_talk 1 1 2 <NA> <NA> ann <NA> <NA>\n")
+    words = "our talk.wav", "--rttm", "own.rttm", "plot=false", "clips=true", "transcript=true"
+    assert torch_rtf("meeting", *words, "-o", "a") == (0, "")
+    assert read_audio("a/our talk/our talk-ann-000100_000300.flac")[0].shape == (1, 2 * RATE)
+    (row,) = json.loads(Path("a/our talk.seglst.json").read_text())
+    assert (row["speaker"], row["words"], row["session_id"]) == ("ann", "a word", "our talk")
+
+
+def test_every_config_field_is_an_option():
+    listed = yaml.safe_load((files("torch_rtf_conf.evaluate") / "meeting_fields.yaml").read_text())
+    kinds = {"diarization": DiarizationConfig, "separation": SeparationConfig}
+    assert listed == {key: dict.fromkeys(vars(kind())) for key, kind in kinds.items()}
+    assert sum(map(len, listed.values())) <= 30

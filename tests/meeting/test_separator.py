@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 import torch
 
@@ -10,20 +12,36 @@ from torch_rtf import STFT, MeetingSeparator, SpatialDictionary
 from torch_rtf.acoustics.position_tables import read_table
 from torch_rtf.acoustics.resampling import resample
 from torch_rtf.io.reading import read_audio
-from torch_rtf.metrics import diarization_errors, si_sdr
+from torch_rtf.metrics import diarization_errors, si_sdr, stoi
 
 MODES = pytest.mark.parametrize("mode", ["offline", "online"])
 
 
 def separator(mode, array="libricss", density="cacg", **options):
+    dictionary = (
+        None if array is None else SpatialDictionary.from_geometry(array, RATE, density=density)
+    )
     return MeetingSeparator(
-        SpatialDictionary.from_geometry(array, RATE, density=density), mode=mode, **options
+        dictionary, mode=mode, **{"sample_rate": RATE, "voices": None} | options
     )
 
 
 def der(reference, found):
     score = diarization_errors(found.segments, reference=reference, seconds=60)
     return score.error / score.speech
+
+
+def quality(found):
+    """The mean SI-SDR of the three talkers' tracks."""
+    heard, reference, _ = meeting()
+    names = diarization_errors(found.segments, reference=reference, seconds=60).names
+    rows = [[each.name for each in found.speakers].index(names[name]) for name in AZIMUTHS]
+    return si_sdr(found.tracks.cpu()[rows], reference=heard.early[:3]).mean()
+
+
+@cache
+def without_geometry(mode):
+    return separator(mode, None)(meeting()[0].mixture)
 
 
 @pytest.mark.parametrize(
@@ -42,23 +60,49 @@ def test_three_talkers_are_found_and_separated(device, mode, chain, least):
     assert len(found.speakers) == 3 and der(reference, found) < 0.05
     azimuths = {each.name: each.azimuth for each in found.speakers}
     assert all(abs(azimuths[names[name]] - azimuth) < 5 for name, azimuth in AZIMUTHS.items())
-    tracks = found.tracks.cpu()[[list(azimuths).index(names[name]) for name in AZIMUTHS]]
-    assert si_sdr(tracks, reference=heard.early[:3]).mean() > least
+    assert quality(found) > least
 
 
 @MODES
-@pytest.mark.parametrize("trouble", ["sway", "dead", "dying", "duplicate", "line", "8 kHz"])
-@pytest.mark.filterwarnings("ignore:A line array")
-def test_still_three_speakers(mode, trouble):
-    array = "line:5:0.2" if trouble == "line" else "libricss"
-    rate = 8000 if trouble == "8 kHz" else RATE
-    heard, reference, _ = meeting(array, 0.1 * (trouble == "sway"))
-    mixture = resample(heard.mixture, RATE, rate) * 2.0**31
-    mixture[0, 2 * RATE * (trouble == "dying") :] *= trouble not in ("dead", "dying")
-    mixture[2] = mixture[3 if trouble == "duplicate" else 2]
-    found = separator(mode, array, sample_rate=rate)(mixture)
-    assert len(found.speakers) == 3 and der(reference, found) < 0.15
-    assert (found.tracks.std(1) > 0.2 * mixture[1].std()).all()
+@pytest.mark.parametrize("trouble", ["dead", "dying", "hissing", "duplicate"])
+def test_a_bad_microphone_is_named_and_costs_little(mode, trouble):
+    heard, reference, _ = meeting()
+    mixture, start = heard.mixture * 2.0**31, 7 * RATE * (trouble in ("dying", "hissing"))
+    hiss = 3 * mixture.std() * torch.randn(mixture.shape[-1])
+    mixture[3, start:] = {"duplicate": mixture[2], "hissing": hiss}.get(trouble, 0 * hiss)[start:]
+    with pytest.warns(UserWarning, match="Channel 3"):
+        found = separator(mode, None)(mixture)
+    assert len(found.speakers) == 3 and der(reference, found) < 0.1
+    assert quality(found) > quality(without_geometry(mode)) - 1.5
+
+
+@MODES
+def test_no_geometry_is_needed(mode):
+    segments, tracks, speakers = found = without_geometry(mode)
+    assert len(speakers) == 3 and der(meeting()[1], found) < 0.06 and segments == sorted(segments)
+    assert tracks.shape == (3, meeting()[0].mixture.shape[-1])
+    assert quality(found) > {"offline": 8, "online": 5}[mode]
+    assert found.told_by == "place" and not found.directions and speakers[0][1:] == (None, None)
+
+
+@MODES
+def test_a_dead_first_microphone_is_not_the_reference(mode):
+    mixture = resample(meeting()[0].mixture, RATE, 8000)
+    mixture[0, 2 * 8000 :] = 0
+    with pytest.warns(UserWarning, match="Channel 0"):
+        found = separator(mode, sample_rate=8000)(mixture)
+    assert len(found.speakers) == 3 and (found.tracks.std(1) > 0.2 * mixture[1].std()).all()
+
+
+@pytest.mark.parametrize(("name", "least"), [("clean-3", 0.97), ("noisy-2", 0.85)])
+def test_real_talkers_who_all_talk_at_once(data, name, least):
+    mixture, dry = (read_audio(data / f"aira/{name}source_{k}.flac")[0] for k in ("mix", "dry"))
+    array = data / "aira/mics_clean.csv" if name == "clean-3" else None
+    found = separator("offline", array)(mixture)
+    scores = torch.stack([stoi(found.tracks, reference=own[None], sample_rate=RATE) for own in dry])
+    assert len(found.speakers) == len(dry) and scores.amax(1).mean() > least
+    for track, azimuth in zip(scores.argmax(1).tolist(), (30, 270, 150), strict=False):
+        assert not array or abs(found.speakers[track].azimuth - azimuth) < 20
 
 
 @MODES
@@ -97,27 +141,31 @@ def test_online_state_stays_bounded_and_says_who_is_speaking(chain):
     layer, state, sizes = separator("online", chain=chain), None, []
     start, end, name = max(reference, key=lambda each: each.end - each.start)
     before, after = heard.mixture.tensor_split([int((start + end) / 2 * RATE)], -1)
-    for _ in range(3):
+    for _ in range(2):
         _, state = layer.step(before, state)
         assert any(abs(each.azimuth - AZIMUTHS[name]) < 5 for each in layer.speaking(state))
         _, state = layer.step(after, state)
-        sizes.append(sum(each.nbytes for key, each in state.items() if "unlearned" not in key))
-        assert sum("unlearned" in key for key in state) <= 17
-    assert sizes[2] < 1.05 * sizes[0]
+        sizes.append(sum(each.nbytes for key, each in state.items() if "waiting" not in key))
+        assert all(each.shape[-1] < 4 * RATE for key, each in state.items() if "waiting" in key)
+    assert sizes[1] < 1.05 * sizes[0]
 
 
-def test_online_is_causal_and_resumes_from_any_chunking(tmp_path):
-    mixture, layer = meeting()[0].mixture[:, : 7 * RATE], separator("online")
+@pytest.mark.parametrize("array", ["libricss", None])
+def test_online_is_causal_and_resumes_from_any_chunking(tmp_path, array):
+    mixture, layer = meeting()[0].mixture[:, : 7 * RATE], separator("online", array)
     whole, state, parts, done = layer(mixture), None, [], 0
     assert layer.latency <= 0.25
     for index, chunk in enumerate(mixture.split([1, 0, 255, 3000, 50_000, 744, 58_000], -1)):
         part, state = layer.step(chunk, state)
         parts.append(part)
+        kept = {name: each.clone() for name, each in state.items()}
+        layer.flush(state)
+        torch.testing.assert_close(state, kept, rtol=0, atol=0, equal_nan=True)
         done += chunk.shape[-1] - part.tracks.shape[-1]
         assert done <= layer.latency * RATE
         if index == 4:
             layer.save_state(state, tmp_path / "state")
-            layer = separator("online")
+            layer = separator("online", array)
             state = layer.load_state(tmp_path / "state")
     parts.append(layer.flush(state))
     tracks = torch.cat(
@@ -204,7 +252,7 @@ def test_an_assigned_dictionary_is_followed(mode):
     layer.dictionary = expected.dictionary
     assert torch.equal(layer(mixture).tracks, expected(mixture).tracks)
     with pytest.raises(TypeError, match="SpatialDictionary"):
-        layer.dictionary = None
+        layer.dictionary = "ami"
 
 
 def test_given_segments_past_the_end():

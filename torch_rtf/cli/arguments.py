@@ -53,7 +53,7 @@ def _options(config: str) -> str:
 
 _SUMMARIES = {
     "demo": "Simulate a noisy room, enhance it, and write the audio, sonograms and scores.",
-    "enhance": "Enhance the speech in array recordings, or folders of them.",
+    "enhance": "Enhance the speech in array recordings, folders of them, or - for raw PCM.",
     "fit-manifold": "Learn a room's RTFs from a folder of audio, an npz or SOFA file, or MIRaGe.",
     "fit-dictionary": "Learn a spatial dictionary from the same kinds of source.",
     "meeting": "Find who spoke when, and write a track for each. INPUT may be - for raw PCM.",
@@ -74,7 +74,7 @@ _USAGE = {
 }
 _FILES = {
     "--manifold": (["enhance", "train"], "made by fit-manifold"),
-    "--model": (["enhance"], "a checkpoint of train, whose network gives the masks"),
+    "--model": (["enhance"], "a checkpoint of train, whose network and beamformer are used"),
     "--manifest": (["evaluate", "train"], "recordings as CSV, JSON Lines or Lhotse cuts"),
     "--inputs": (["evaluate", "train"], "a folder of array recordings"),
     "--references": (["evaluate", "train"], "a folder of clean signals, named like the inputs"),
@@ -103,9 +103,9 @@ def _parser(command: str) -> argparse.ArgumentParser:
     if inputs == "INPUT...":
         add("--mic-files", action="store_true", help="the inputs are one recording's microphones")
     if command == "meeting":
-        either = parser.add_mutually_exclusive_group(required=True)
+        either = parser.add_mutually_exclusive_group()
         either.add_argument(
-            "--array", metavar="FILE_OR_PRESET", help="a table of x, y and z, or a name such as ami"
+            "--array", metavar="FILE_OR_PRESET", help="for azimuths: a table, or a name such as ami"
         )
         either.add_argument(
             "--dictionary", type=Path, metavar="FILE", help="made by fit-dictionary"

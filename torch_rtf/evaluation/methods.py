@@ -13,16 +13,16 @@ from torch_rtf.acoustics.resampling import resample, resampled_length
 from torch_rtf.acoustics.stft import STFT, default_n_fft
 from torch_rtf.beamforming.mask_beamformer import MaskBeamformer
 from torch_rtf.beamforming.wpe import wpe
-from torch_rtf.diarization.segments import Meeting, Segment
+from torch_rtf.diarization.segments import Segment
+from torch_rtf.enhancement.enhancer import Enhancer
 from torch_rtf.enhancement.front_end import FrontEnd
 from torch_rtf.evaluation.alignment import fitted_to
 from torch_rtf.evaluation.datasets import Counterparts, Item, Scene, Transcript, counterparts
 from torch_rtf.files import AnyPath
 from torch_rtf.io import read_audio, read_rttm
-from torch_rtf.io.geometry import pick_microphones
 from torch_rtf.io.manifests import read_transcript
-from torch_rtf.meeting.separator import MeetingSeparator
-from torch_rtf.mixture.dictionary import SpatialDictionary
+from torch_rtf.io.separators import SeparatorBuilder
+from torch_rtf.meeting.result import Meeting
 
 
 class Output(NamedTuple):
@@ -163,31 +163,37 @@ class Processed(Method):
 
 
 class Meetings(Method):
-    """``MeetingSeparator``, a recording at a time.
+    """``MeetingSeparator``, a recording at a time. By default it is given no geometry.
 
     Args:
-        array: A preset or a table of positions. The default is each item's own ``array``.
+        array: A preset or a table of positions, or ``"manifest"`` for each item's own ``array``.
         dictionary: A file made by ``fit-dictionary``, in its place.
+        true_turns: Whether each item's RTTM replaces the diarization.
         options: For ``MeetingSeparator``.
     """
 
     def __init__(
-        self, array: str | None = None, dictionary: AnyPath | None = None, **options: Any
+        self,
+        array: str | None = None,
+        dictionary: AnyPath | None = None,
+        *,
+        true_turns: bool = False,
+        **options: Any,
     ) -> None:
-        self._array, self._options = array, options
-        self._stored = None if dictionary is None else SpatialDictionary.load(dictionary)
+        self._array, self._true_turns = array, true_turns
+        self._builder = cache(lambda array: SeparatorBuilder(array, dictionary, **options))
+        if array != "manifest":
+            self._builder(array)
 
     def _separate(self, scene: Scene, device: torch.device) -> Output:
-        waveform, dictionary = scene.waveform, self._stored
-        if dictionary is None:
-            if not (array := self._array or scene.item.array):
-                raise ValueError("Name the array, as method.array=ami or in a manifest's column.")
-            picked, positions = pick_microphones(array, len(waveform), None, scene.item.name)
-            assert positions is not None
-            waveform = waveform[picked]
-            dictionary = SpatialDictionary.from_geometry(positions, scene.sample_rate)
-        separator = MeetingSeparator(dictionary, sample_rate=scene.sample_rate, **self._options)
-        return Output.of(separator.to(device)(waveform.to(device)))
+        item, array = scene.item, self._array
+        if array == "manifest" and not (array := item.array):
+            raise ValueError(f"{item.name} has no array. Name one, as method.array=ami.")
+        if self._true_turns and scene.segments is None:
+            raise ValueError(f"true_turns needs an RTTM, and {item.name} has none.")
+        picked, separator = self._builder(array)(len(scene.waveform), item.name, scene.sample_rate)
+        segments = scene.segments if self._true_turns else None
+        return Output.of(separator.to(device)(scene.waveform[picked].to(device), segments=segments))
 
     def __call__(self, scenes: Sequence[Scene], device: torch.device) -> list[Output]:
         return [self._separate(each, device) for each in scenes]
@@ -217,3 +223,20 @@ class OracleMask(Method):
 def trained(path: AnyPath) -> FrontEnd:
     """The front-end that ``train`` wrote to this checkpoint or folder."""
     return FrontEnd.load(str(path))
+
+
+class Targeted(Method):
+    """``Enhancer`` with each recording's own ``target``, from a column of ``START-END`` seconds."""
+
+    def __init__(self, **options: Any) -> None:
+        self._enhancer = cache(lambda rate: Enhancer(rate, **options))
+
+    def _enhance(self, scene: Scene, device: torch.device) -> Output:
+        start, _, end = scene.item.groups.get("target", "").partition("-")
+        if not end:
+            raise ValueError(f"{scene.item.name} needs a target column, such as 3-6.5.")
+        enhancer, waveform = self._enhancer(scene.sample_rate).to(device), scene.waveform.to(device)
+        return Output(enhancer(waveform[None], target=(float(start), float(end))))
+
+    def __call__(self, scenes: Sequence[Scene], device: torch.device) -> list[Output]:
+        return [self._enhance(each, device) for each in scenes]

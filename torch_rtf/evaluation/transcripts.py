@@ -12,11 +12,9 @@ from torch_rtf.diarization.segments import Segment
 from torch_rtf.evaluation.datasets import Scene
 from torch_rtf.evaluation.methods import Output
 from torch_rtf.evaluation.recognition import Recogniser
+from torch_rtf.io.clips import utterances
 from torch_rtf.io.manifests import Sentence
 from torch_rtf.metrics import WordErrors, word_errors
-
-# In seconds: a speaker's segments are recognised together across such a pause, with such a margin.
-_PAUSE, _MARGIN = 1.0, 0.2
 
 
 def _normalised(text: str, recogniser: Recogniser) -> str:
@@ -27,17 +25,6 @@ def _normalised(text: str, recogniser: Recogniser) -> str:
 
 def _clip(track: Tensor, start: float, end: float, rate: int) -> Tensor:
     return track[max(0, round(start * rate)) : round(end * rate)]
-
-
-def utterances(segments: Iterable[Segment]) -> list[Segment]:
-    """Each speaker's segments joined across short pauses, with a margin, in order of time."""
-    joined: dict[str, list[Segment]] = defaultdict(list)
-    for start, end, name in sorted(segments):
-        if (own := joined[name]) and start - own[-1].end < _PAUSE - _MARGIN:
-            own[-1] = own[-1]._replace(end=max(own[-1].end, end + _MARGIN))
-        else:
-            own.append(Segment(max(0, start - _MARGIN), end + _MARGIN, name))
-    return sorted(each for own in joined.values() for each in own)
 
 
 def _by_speaker(sentences: Iterable[Sentence], recogniser: Recogniser) -> dict[str, str]:

@@ -7,6 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from torch_rtf.io.clips import write_clips as write_clips
+    from torch_rtf.io.clips import write_transcript as write_transcript
+    from torch_rtf.io.devices import DeviceFiles as DeviceFiles
     from torch_rtf.io.enhanced import write_enhanced as write_enhanced
     from torch_rtf.io.fitting import fit_dictionary as fit_dictionary
     from torch_rtf.io.fitting import fit_manifold as fit_manifold
@@ -31,6 +34,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "AudioFiles": "reading",
     "read_audio": "reading",
+    "DeviceFiles": "devices",
+    "write_clips": "clips",
+    "write_transcript": "clips",
     "audio_writer": "writing",
     "write_audio": "writing",
     "write_enhanced": "enhanced",

@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 
 from torch_rtf.checks import check_sample_rate
-from torch_rtf.diarization.segments import Meeting, Segment, Speaker
+from torch_rtf.diarization.segments import Direction, Segment, Speaker
 from torch_rtf.files import AnyPath, check_folder, check_target, write_text
 from torch_rtf.io.rttm import write_rttm
-from torch_rtf.io.writing import audio_writer, is_result, not_ours
+from torch_rtf.io.summaries import earlier_outputs
+from torch_rtf.io.writing import audio_writer, not_ours
+from torch_rtf.meeting.result import Meeting
 
 Append = Callable[[Tensor], None]
 
 _SILENCE_AT_ONCE = 1 << 20
-# The RTTM and the summary round times to a millisecond.
-_ROUNDING = 1.001e-3
 
 
 class MeetingSummary(NamedTuple):
@@ -49,7 +49,8 @@ class MeetingWriter:
         self._tracks: list[Append] = []
         self._segments: list[Segment] = []
         self._speakers: list[Speaker] = []
-        self.samples = 0
+        self._directions: dict[str, list[Direction]] = {}
+        self._told_by, self.samples = "place", 0
 
     def _safe(self, name: str) -> str:
         """A speaker's name becomes part of a file name, so it must be plain, short and its own."""
@@ -60,6 +61,9 @@ class MeetingWriter:
 
     def add(self, part: Meeting) -> None:
         self._segments += part.segments
+        self._told_by = part.told_by
+        for name, own in part.directions.items():
+            self._directions.setdefault(name, []).extend(own)
         for speaker in part.speakers[len(self._tracks) :]:
             name = self._safe(speaker.name)
             track = self._open_track(self._folder / f"{self._stem}.{name}.wav")
@@ -81,7 +85,7 @@ class MeetingWriter:
         turns = sorted([*self._segments, *still_open])
         segments = [s._replace(speaker=names[s.speaker]) for s in turns if s.speaker in names]
         speakers = [each._replace(name=names[each.name]) for each in self._speakers]
-        details = {
+        details: dict[str, dict[str, Any]] = {
             name: {
                 "azimuth": azimuth,
                 "position": position,
@@ -89,52 +93,16 @@ class MeetingWriter:
             }
             for name, azimuth, position in speakers
         }
-        summary = {"speakers": details, "seconds": seconds, "sample_rate": self._rate, **notes}
+        for name in filter(names.get, self._directions):
+            details[names[name]]["directions"] = [
+                {"start": round(start, 3), "end": round(end, 3), "azimuth": azimuth}
+                for start, end, azimuth in self._directions[name]
+            ]
+        summary = {"speakers": details, "told_by": self._told_by, "seconds": seconds}
+        summary |= {"sample_rate": self._rate, **notes}
         write_rttm(rttm := self._folder / f"{self._stem}.rttm", self._stem, segments)
         write_text(rttm.with_suffix(".json"), json.dumps(summary, indent=2) + "\n")
         return MeetingSummary(rttm, segments, speakers, seconds)
-
-
-def _earlier_speakers(summary: Path) -> dict[str, float] | None:
-    """Each one's seconds, if this is our summary of a meeting that can be made again."""
-    try:
-        content = json.loads(summary.read_bytes())
-        seconds = {name: float(each["seconds"]) for name, each in content["speakers"].items()}
-        return seconds if "sample_rate" in content and not content.get("live") else None
-    except (OSError, ValueError, TypeError, KeyError, AttributeError):
-        return None
-
-
-def _agrees(rttm: Path, speakers: dict[str, float]) -> bool:
-    """Whether an RTTM is still as its summary says: one that was corrected is the user's."""
-    durations: dict[str, list[float]] = {name: [] for name in speakers}
-    try:
-        for line in rttm.read_text("utf-8").splitlines():
-            fields = line.split(" ")
-            durations[fields[7]].append(float(fields[4]))
-    except (OSError, ValueError, LookupError):
-        return False
-    return all(
-        abs(sum(each) - speakers[name]) <= _ROUNDING * (1 + len(each)) / 2
-        for name, each in durations.items()
-    )
-
-
-def _earlier_outputs(folder: Path, stem: str, *, overwrite: bool) -> set[Path]:
-    """The files that an earlier run wrote under this stem."""
-    rttm, summary, picture = (folder / f"{stem}.{kind}" for kind in ("rttm", "json", "png"))
-    speakers = _earlier_speakers(summary)
-    if speakers is None and not overwrite:
-        return set()
-    found = {summary, picture} if speakers is not None else set()
-    if speakers is not None and _agrees(rttm, speakers):
-        found.add(rttm)
-    for path in folder.iterdir() if folder.is_dir() else ():
-        if track := re.fullmatch(rf"{re.escape(stem)}\.([\w-]+)\.wav", path.name):
-            is_named = track[1] in (speakers or ()) or re.fullmatch(r"speaker\d+", track[1])
-            if is_named and is_result(path, or_untagged=speakers is not None):
-                found.add(path)
-    return found
 
 
 def write_meeting(
@@ -171,7 +139,7 @@ def write_meeting(
     check_folder(place)
     if not stem or Path(stem).name != stem:
         raise ValueError(f"stem must be the start of a file's name, not {stem!r}.")
-    earlier, written = _earlier_outputs(place, stem, overwrite=overwrite), set()
+    earlier, written = earlier_outputs(place, stem, overwrite=overwrite), set()
 
     def claim(path: Path) -> Path:
         check_target(path, kept)

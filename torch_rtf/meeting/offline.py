@@ -1,162 +1,139 @@
 """A whole meeting in two passes: who speaks when, and then what each one says."""
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.ndimage import maximum_filter1d
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from torch_rtf.diarization.activity import Features, diarize
-from torch_rtf.diarization.salience import restart
-from torch_rtf.diarization.seating import Seats
-from torch_rtf.diarization.segments import Segment, Speaker
-from torch_rtf.meeting.plan import Plan, runs
-from torch_rtf.recordings.blocks import BlockSTFT
-from torch_rtf.recordings.channel_selection import select_channels
+from torch_rtf import kernels
+from torch_rtf.acoustics.stft import STFT
+from torch_rtf.diarization.diarizer import Diarizer
+from torch_rtf.diarization.segments import Diarization, Segment
+from torch_rtf.meeting.result import Meeting
 from torch_rtf.recordings.recording import Recording
-from torch_rtf.recordings.state import State
-from torch_rtf.separation import gss
+from torch_rtf.recordings.sections import Section, plan_sections, process_sections
+from torch_rtf.separation.config import SeparationConfig
+from torch_rtf.separation.gss import GSS, Turn, activity_of
+from torch_rtf.separation.paper_chain import PaperChain
+from torch_rtf.separation.simultaneous import tied_groups
 
-# In frames.
-_PIECE, _PAPER_PIECE, _CONTEXT = 125, 16, 96
-# Separation runs a little past each end of a segment, so that no word is cut.
-_MARGIN = 10
-_WINDOW_SECONDS = 60
-_FIRST_PIECES, _MOST_SPEAKERS = 6, 64
+_CONTEXT_SECONDS = 3.0
+# Over all channels. Sections are shorter where they would have more, which bounds the memory.
+_MOST_SAMPLES = 1 << 24
+_PAPER_FRAMES = 16
 
 
-def _within(segments: Sequence[Segment], duration: float) -> list[Segment]:
-    """Sorted and cut at the recording's end. Labels often run a little past it."""
-    given = sorted(Segment(float(start), float(end), str(name)) for start, end, name in segments)
-    if bad := [each for each in given if not 0 <= each.start <= each.end]:
-        raise ValueError(
-            f"{bad[0].speaker}'s segment from {bad[0].start:g} to {bad[0].end:g} s does not "
-            f"lie within the recording's {duration:g} s."
+def _turns_in(found: Diarization, start: float, end: float) -> list[Turn]:
+    """In seconds from ``start``."""
+    rows = {speaker.name: row for row, speaker in enumerate(found.speakers)}
+    near = (each for each in found.segments if each.end > start - 1 and each.start < end + 1)
+    return [Turn(turn.start - start, turn.end - start, rows[turn.speaker]) for turn in near]
+
+
+def _fits(tracks: Tensor, waveform: Tensor, entries: Tensor, stft: STFT) -> Tensor:
+    """``(entry, track)``: how well each entry's phases fit each track's way to the microphones."""
+    steering = kernels.correlate(stft(waveform), stft(tracks)).sgn()
+    return torch.einsum("sfc,pfcd,sfd->ps", steering.conj(), entries, steering).real
+
+
+class _Guided:
+    """Separates consecutive sections by GSS."""
+
+    def __init__(self, found: Diarization, diarizer: Diarizer, config: SeparationConfig) -> None:
+        self._found, self._diarizer, self._config = found, diarizer, config
+        self._rate, active = diarizer.sample_rate, found.activity.T.numpy(force=True)
+        take_turns = len(found.speakers) > max(
+            map(len, tied_groups(active, config.tied)), default=1
         )
-    kept = [each._replace(end=min(each.end, duration)) for each in given if each.start < duration]
-    late = (
-        f"{len(given) - len(kept)} of {len(given)} segments start after the end at {duration:g} s"
-    )
-    if 2 * len(kept) < len(given):
-        raise ValueError(f"{late}. Check that they are in seconds, and belong to this recording.")
-    if len(kept) < len(given):
-        warnings.warn(f"{late}, and are left out.", stacklevel=2)
-    return kept
+        is_given = found.told_by == "given"
+        self._gss = GSS(self._rate, config, take_turns=take_turns, are_turns_exact=is_given)
+        self._last, self._tail = 0, torch.zeros(0)
+
+    def _likeness(
+        self, tracks: Tensor, group: list[int], waveform: Tensor, channels: list[int], shared: int
+    ) -> Tensor:
+        """``(speaker, track)`` within a group: by the last section's end, or else by direction."""
+        if shared > 0 and (before := self._tail[group, -shared:]).any(1).all():
+            return (normalize(before) @ normalize(tracks[:, :shared]).T).abs()
+        positions = {self._found.speakers[each].position: each for each in group}
+        seats = [each for each in positions if each is not None]
+        if self._diarizer.dictionary is None or len(seats) < len(group):
+            return torch.eye(len(group))
+        stft = STFT(self._diarizer.frames.n_fft, self._diarizer.frames.n_fft // 2)
+        entries = self._diarizer.dictionary.covariances_at(self._rate, stft.n_fft, seats)[1:]
+        return _fits(tracks, waveform, entries[:, :, channels][..., channels], stft)
+
+    def __call__(self, waveform: Tensor, section: Section) -> Tensor:
+        turns = _turns_in(self._found, section.first / self._rate, section.last / self._rate)
+        rows = self._config.rows(len(waveform), section.reference_row)
+        waveform, channels = waveform[rows], [section.channels[row] for row in rows]
+        tracks, groups = self._gss(waveform, turns, len(self._found.speakers))
+        shared = min(self._last - section.first, self._tail.shape[-1], tracks.shape[-1])
+        for group in groups:
+            likeness = self._likeness(tracks[group], group, waveform, channels, shared)
+            order = linear_sum_assignment(likeness.cpu(), maximize=True)[1]
+            tracks[group] = tracks[[group[each] for each in order]]
+        kept = 2 * round(_CONTEXT_SECONDS * self._rate)
+        self._last, self._tail = section.last, tracks[:, -kept:].clone()
+        return tracks
 
 
-class OfflineMeeting:
-    """Diarizes on construction, unless ``segments`` say who speaks when."""
+class _Paper:
+    """Separates consecutive sections by the paper's causal chain."""
 
-    def __init__(
-        self, plan: Plan, recording: Recording, segments: Sequence[Segment] | None
-    ) -> None:
-        self._plan, self._selection = plan, select_channels(recording, plan.sample_rate)
-        if not self._selection.level.isfinite().all():
-            raise ValueError("waveform holds NaN or infinite samples. Repair or cut them first.")
-        self._outages = np.zeros(plan.dictionary.channels, int)
-        self._stft = BlockSTFT(recording, plan.sample_rate, plan.n_fft, 1, 0, self._selection.level)
-        self.speakers: list[Speaker]
-        if segments is None:
-            self._diarize()
-        else:
-            self._adopt(segments)
+    def __init__(self, found: Diarization, diarizer: Diarizer, config: SeparationConfig) -> None:
+        assert diarizer.dictionary is not None
+        self._found, self._rate, self._margin = found, diarizer.sample_rate, config.margin_seconds
+        self._channels = diarizer.dictionary.channels
+        self._chain = PaperChain(diarizer.dictionary, self._rate, diarizer.frames.n_fft)
+        self._state = self._chain.start(diarizer.dictionary.roots.device)
 
-    @cached_property
-    def _reference(self) -> int:
-        """By default the first microphone, unless it drops out or hardly hears the talkers."""
-        if self._plan.reference_channel is not None:
-            return self._plan.reference_channel
-        quality = self._selection.quality.clone()
-        quality[0, np.flatnonzero(self._outages > self._outages.min()).tolist()] = -torch.inf
-        return int(self._selection._replace(quality=quality).best(0))
-
-    def _features(self) -> Features:
-        plan, stft, state = self._plan, self._stft, State()
-        extract = plan.feature_extractor()
-        # A first look settles the gains and the noise, so the opening seconds fare like the rest.
-        for piece in stft.specgram(stft.blocks[0])[0].split(_PIECE, -1)[:_FIRST_PIECES]:
-            extract(piece, state)
-        restart(state)
-        widths = len(plan.dictionary.separation), 1
-        features = Features(*(np.zeros((stft.frames, width), np.float32) for width in widths))
-        for block in stft.blocks:
-            core, start = stft.specgram(block)[0, ..., block.core_slice], block.core.start
-            for piece in core.tensor_split(max(1, core.shape[-1] // _PIECE), -1):
-                for whole, part in zip(features, extract(piece, state), strict=True):
-                    whole[start : start + len(part)] = part
-                start += piece.shape[-1]
-                self._outages += np.isin(range(len(piece)), state["live"].tolist(), invert=True)
-        return features
-
-    def _diarize(self) -> None:
-        plan = self._plan
-        seats, active = diarize(self._features(), plan.seating, plan.seats)
-        if plan.seats is None:
-            heard = np.flatnonzero(active.any(0))
-            order = heard[np.argsort(active.argmax(0)[heard], kind="stable")]
-            seats, active = Seats(*(each[order] for each in seats)), active[:, order]
-        self._active, self.speakers = active, plan.speakers(seats)
-        samples = self._stft.recording.samples
-        self.segments = sorted(
-            segment
-            for speaker, flags in zip(self.speakers, self._active.T, strict=True)
-            for first, stop in runs(flags)
-            for segment in plan.segment(first, stop, speaker.name, samples)
+    def __call__(self, waveform: Tensor, section: Section) -> Tensor:
+        n_fft, samples, working = self._chain.n_fft, waveform.shape[-1], list(section.channels)
+        hop, seats = n_fft // 4, [each.position for each in self._found.speakers]
+        frames = -(-samples // hop) + 3
+        padded = waveform.new_zeros(self._channels, frames * hop)
+        padded[working, :samples] = waveform
+        # The first frame is centred one hop before the first sample.
+        turns = _turns_in(
+            self._found, (section.first - hop) / self._rate, section.last / self._rate
         )
+        active = activity_of(turns, len(seats), frames, hop / self._rate, self._margin)
+        pieces = np.split(active, range(_PAPER_FRAMES, frames, _PAPER_FRAMES))
+        beams = []
+        for block, flags in zip(padded.split(_PAPER_FRAMES * hop, -1), pieces, strict=True):
+            arguments = block, flags, working, section.reference, self._state
+            own, self._state = self._chain.advance(*arguments, seats=seats)
+            beams.append(own)
+        # The squares of Hann windows a quarter apart add up to 1.5.
+        return kernels.synthesise(torch.cat(beams, -1), n_fft, hop)[:, 3 * hop :][:, :samples] / 1.5
 
-    def _adopt(self, segments: Sequence[Segment]) -> None:
-        plan, duration = self._plan, self._stft.recording.samples / self._plan.sample_rate
-        self.segments = _within(segments, duration)
-        names = list(dict.fromkeys(each.speaker for each in self.segments))
-        if len(names) > _MOST_SPEAKERS:
-            raise ValueError(f"There are {len(names)} speakers, but the limit is {_MOST_SPEAKERS}.")
-        self._active = np.zeros((self._stft.frames, len(names)), bool)
-        for start, end, name in self.segments:
-            self._active[plan.frame(start) : plan.frame(end), names.index(name)] = True
-        # Each sits where the spectrum points while they speak, above all while they are alone.
-        weights = self._active / self._active.sum(1, np.float32, keepdims=True).clip(1) ** 4
-        profiles = (weights.T @ self._features().spectrum).clip(1e-9)
-        positions = plan.seating.pooled(profiles).argmax(1)
-        self.speakers = plan.speakers(Seats(positions, profiles), names)
 
-    def _paper_beams(self, seats: list[int], active: np.ndarray) -> Iterator[Tensor]:
-        chain, state = self._plan.causal_chain(), State()
-        for block in self._stft.blocks:
-            core = self._stft.specgram(block)[0, ..., block.core_slice]
-            flags = active[block.core.start : block.core.stop]
-            pieces = (slice(at, at + _PAPER_PIECE) for at in range(0, len(flags), _PAPER_PIECE))
-            beams = [chain(core[..., b], flags[b], seats, self._reference, state) for b in pieces]
-            yield torch.cat(beams, -1)
-
-    def _gss_beams(self, stft: BlockSTFT, seats: list[int], active: np.ndarray) -> Iterator[Tensor]:
-        # In both STFTs, frame 1 is centred on the first sample.
-        centres = 1 + (np.arange(stft.frames) - 1) * stft.hop // self._plan.hop
-        active = active[centres.clip(0, len(active) - 1)]
-        for block in stft.blocks:
-            specgram = stft.specgram(block)[0]
-            activity = active[block.with_context.start : block.with_context.stop]
-            beams = specgram.new_zeros(len(seats), len(block.core), specgram.shape[1])
-            if activity[block.core_slice].any():
-                talking = np.flatnonzero(activity.any(0)).tolist()
-                init = self._plan.dictionary.covariances_at(
-                    self._plan.sample_rate, stft.n_fft, [seats[each] for each in talking]
-                )
-                beams[talking] = gss.separate_window(
-                    specgram, init, activity[:, talking], block.core_slice, self._reference
-                )
-            del specgram
-            yield beams.mT
-
-    def tracks(self) -> Iterator[Tensor]:
-        """Consecutive stretches of ``(speaker, sample)``."""
-        if not (seats := [each.position for each in self.speakers]):
-            return iter(())
-        plan, active = self._plan, maximum_filter1d(self._active, 2 * _MARGIN + 1, 0)
-        if plan.chain == "paper":
-            return self._stft.synthesise(self._paper_beams(seats, active))
-        layout = plan.sample_rate, plan.beam_n_fft, 1, _CONTEXT
-        stft = BlockSTFT(self._stft.recording, *layout, self._selection.level, _WINDOW_SECONDS)
-        return stft.synthesise(self._gss_beams(stft, seats, active))
+def separate(
+    recording: Recording,
+    diarizer: Diarizer,
+    config: SeparationConfig,
+    chain: str,
+    reference: int | None,
+    segments: Sequence[Segment] | None,
+) -> Iterator[Meeting]:
+    """The segments come with the first part. ``segments`` replace the diarization."""
+    rate, none = diarizer.sample_rate, recording.read(0, 1)[0, :, :0]
+    held = max(min(len(none), config.most_channels), len(none) / 4)
+    seconds = min(config.section_seconds, _MOST_SAMPLES / (held * rate))
+    layout = {"seconds": seconds, "context": min(_CONTEXT_SECONDS, seconds / 4)}
+    plan = plan_sections(recording, rate, reference=reference, preferred=0, **layout)
+    for notice in plan.notices if math.isfinite(plan.level) else ():
+        warnings.warn(notice, stacklevel=2)
+    found = diarizer.diarize(recording, segments=segments, plan=plan)
+    found = found if segments is None else found._replace(told_by="given")
+    yield Meeting.of(found, none.new_zeros(len(found.speakers), 0))
+    if found.speakers:
+        process = (_Paper if chain == "paper" else _Guided)(found, diarizer, config)
+        rest = found._replace(segments=[], directions={})
+        yield from (Meeting.of(rest, each) for each in process_sections(recording, plan, process))

@@ -8,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.linalg import vecdot
 
 from torch_rtf import kernels
 from torch_rtf.beamforming.wpe import stacked
-from torch_rtf.numerics import channel_power, scale
+from torch_rtf.numerics import channel_power, load_diagonal, scale, times
 
 #: Frames overlap by three quarters, so statistics lose little by skipping every other one.
 EVERY = 2
-_LOADING = 1e-4
-_OVERSUBTRACTION, _LEAST_GAIN = 2, 0.35
+_LOADING, _POWER_STEPS = 1e-5, 5
+_OVERSUBTRACTION = 2
 
 
 class WPEShape(NamedTuple):
@@ -42,11 +43,26 @@ class Beams(NamedTuple):
     leaks: Tensor
 
 
+def _mvdr(psd_s: Tensor, psd_n: Tensor, reference: int) -> Tensor:
+    """MVDR, steered by a few power steps of the GEVD that start from the reference microphone.
+
+    Where a speaker stands out, that is the GEVD. In a bin where they have not been heard yet, the
+    GEVD would be a random beam, whereas this stays near the reference.
+    """
+    speech, noise = (load_diagonal(each, _LOADING).matrices for each in (psd_s, psd_n))
+    inverse, steering = kernels.hermitian_inverse(noise), speech[..., reference]
+    for _ in range(_POWER_STEPS - 1):
+        steering = times(speech, times(inverse, steering))
+        steering = scale(steering, vecdot(steering, steering).real.rsqrt())
+    vector = times(inverse, steering)
+    gain = steering[..., reference].conj() / vecdot(steering, vector).real
+    return vector * gain.unsqueeze(-1)
+
+
 def design(psds: Tensor, wpe_filter: Tensor, delay: int, reference: int) -> Beams:
     """For speakers who talk at once. ``psds`` has the noise first."""
     others = torch.stack([psds[:n].sum(0) + psds[n + 1 :].sum(0) for n in range(1, len(psds))])
-    # Souden's MVDR and the Wiener filter gain 0.3 dB more in overlap, but cost words.
-    present = kernels.principal_eigenpair(psds[1:], others, _LOADING, reference).weights
+    present = _mvdr(psds[1:], others, reference)
     speakers, bins, channels = present.shape
     past = -kernels.beamform(wpe_filter, present.conj())
     skipped = present.new_zeros(speakers, bins, (delay - 1) * channels)
@@ -57,13 +73,22 @@ def design(psds: Tensor, wpe_filter: Tensor, delay: int, reference: int) -> Beam
     return Beams(torch.cat([past, skipped, present], -1), passed[:, 0].clamp(min=0), leaks)
 
 
-def apply(beams: Beams, frames: Tensor) -> Tensor:
-    """``(speaker, time, freq)`` from ``(history + time, channel, freq)``, mildly post-filtered."""
+def apply(beams: Beams, frames: Tensor, least_gain: float, *, is_gap: bool = False) -> Tensor:
+    """``(speaker, time, freq)`` from ``(history + time, channel, freq)``, with a Wiener gain.
+
+    In a gap between turns, each frame is also scaled by its share of power that the noise and the
+    others do not explain. That leaves little, unless the diarization has missed speech.
+    """
     taps = beams.weights.shape[-1] // frames.shape[1]
     output = kernels.beamform(stacked(frames, taps), beams.weights)
     power = channel_power(output.unsqueeze(1)).mT
-    rest = _OVERSUBTRACTION * beams.residue[:, None] + (beams.leaks[:, :, None] * power).sum(1)
-    return scale(output.mT, (power / (power + rest)).nan_to_num(1).clamp(min=_LEAST_GAIN))
+    leaked = sum(beams.leaks[:, other, None] * own for other, own in enumerate(power))
+    rest = _OVERSUBTRACTION * beams.residue[:, None] + leaked
+    gains = (power / (power + rest)).nan_to_num(1).clamp(min=least_gain)
+    if is_gap:
+        shares = (power - rest).clamp(min=0).sum(-1) / power.sum(-1)
+        gains *= shares.nan_to_num(0).unsqueeze(-1)
+    return scale(output.mT, gains)
 
 
 def with_noise(active: np.ndarray, like: Tensor) -> Tensor:

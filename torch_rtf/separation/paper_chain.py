@@ -1,62 +1,100 @@
 """The separation of Ito et al., a block at a time."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torch_rtf import kernels
 from torch_rtf.beamforming.gevd import rtf_gevd
 from torch_rtf.beamforming.mvdr import mvdr_weights_rtf
 from torch_rtf.mixture import densities
+from torch_rtf.mixture.densities import Components
 from torch_rtf.mixture.dictionary import SpatialDictionary
 from torch_rtf.mixture.em import fit_weights
-from torch_rtf.recordings.state import State, accumulate
+from torch_rtf.numerics import scale
 from torch_rtf.separation.beams import with_noise
 
 _EM_STEPS = 10
+# Frames after which a sum has faded to 1/e.
+_MEMORY = 1800
+# A seat owns half of a position at this many degrees, if no other seat is nearer.
+_REACH = 23
+
+
+class PaperState(NamedTuple):
+    """Sums of x xᴴ, each ``(..., freq, channel, channel)``."""
+
+    history: Tensor  #: ``(channel, sample)``, what the next frame shares with the last
+    everything: Tensor
+    own: Tensor  #: under each speaker's mask
+    rest: Tensor  #: and under its complement
 
 
 class PaperChain:
     """Masks from the fixed dictionary, GEVD against everything else, and MVDR."""
 
-    def __init__(
-        self,
-        dictionary: SpatialDictionary,
-        sample_rate: int,
-        n_fft: int,
-        zones: Callable[[list[int]], np.ndarray],
-    ) -> None:
-        """``zones`` gives each seat's ``(position, seat)`` share of the dictionary's positions."""
-        self._zones = zones
-        factors = dictionary.factors_at(sample_rate, n_fft, slice(None))
-        self._components = dictionary.components_of(factors)
+    def __init__(self, dictionary: SpatialDictionary, sample_rate: int, n_fft: int) -> None:
+        self.n_fft, self._dictionary = n_fft, dictionary
+        self._factors = dictionary.factors_at(sample_rate, n_fft, slice(None))
+        self._components: tuple[list[int], Components] | None = None
 
-    def __call__(
-        self, block: Tensor, active: np.ndarray, seats: list[int], reference: int, state: State
-    ) -> Tensor:
-        talking = np.flatnonzero(active.any(0)).tolist()
-        total = kernels.outer_sums(block, [torch.ones_like(block[0].real)])[0][0][None]
-        everything = accumulate(state, "power", [0], total, total.real.new_tensor([len(active)]))[0]
-        output = block.new_zeros(len(seats), *block.shape[1:])
-        if not talking:
-            return output
-        known = self._components.offsets.shape[1]
-        z = densities.directions_of(block[:, :known])
-        mixture = fit_weights(z, self._components, _EM_STEPS)[0]
-        posteriors = torch.cat(
-            [mixture.posteriors, mixture.weights[:, None].expand(-1, block.shape[1] - known, -1)], 1
-        )
-        zones = torch.from_numpy(self._zones(seats)[:, talking]).to(posteriors)
-        gates = with_noise(active[:, talking], block)[1:]
-        masks = torch.einsum("ks,kft->sft", zones, posteriors[1:]) * gates[:, None]
-        (own, rest), _ = kernels.outer_sums(block, [masks, 1 - masks])
-        classes, frames = [each + 1 for each in talking], gates.sum(-1).float()
-        own = torch.stack(accumulate(state, "power", classes, own, frames))
-        rest = torch.stack(accumulate(state, "rest", classes, rest, frames))
-        # A trace of the whole meeting keeps a newcomer's first few frames from being singular.
-        rest = rest + 1e-3 * everything
-        weights = mvdr_weights_rtf(rtf_gevd(own, rest, reference), rest, reference)
-        output[talking] = kernels.beamform(block, weights) * gates[:, None]
-        return output
+    def start(self, device: torch.device) -> PaperState:
+        channels = self._dictionary.channels
+        history = torch.zeros(channels, self.n_fft * 3 // 4, dtype=torch.float32, device=device)
+        sums = history.new_zeros(1, self.n_fft // 2 + 1, channels, channels, dtype=torch.complex64)
+        return PaperState(history, sums[0], sums[:0], sums[:0])
+
+    def _zones(self, seats: Sequence[int | None]) -> Tensor:
+        """``(seat, position)``: each seat's share of each position of the dictionary."""
+        degrees = self._dictionary.separation.float()[[each or 0 for each in seats]]
+        is_known = degrees.new_tensor([each is not None for each in seats]).unsqueeze(-1)
+        claims = 100 ** (1 - (degrees / _REACH).square()) * is_known
+        return claims / (claims.sum(0) + 1)
+
+    def _posteriors(self, frames: Tensor, working: list[int]) -> Tensor:
+        """``(position, freq, time)``. Above the dictionary's bins they are the frame's weights."""
+        if self._components is None or self._components[0] != working:
+            self._components = working, self._dictionary.components_of(self._factors[:, :, working])
+        known = self._factors.shape[1]
+        z = densities.directions_of(frames[working, :known])
+        weights, posteriors, _ = fit_weights(z, self._components[1], _EM_STEPS)[0]
+        unknown = weights[:, None].expand(-1, frames.shape[1] - known, -1)
+        return torch.cat([posteriors, unknown], 1)[1:]
+
+    def advance(
+        self,
+        block: Tensor,
+        active: np.ndarray,
+        working: list[int],
+        reference: int,
+        state: PaperState,
+        *,
+        seats: Sequence[int | None],
+    ) -> tuple[Tensor, PaperState]:
+        """As :meth:`OnlineGSS.advance`, with activity for each frame, and positions as seats."""
+        samples = torch.cat([state.history, block], -1)
+        frames = kernels.analyse(samples, self.n_fft, self.n_fft // 4)
+        everything = kernels.outer_sums(frames, [torch.ones_like(frames[0].real)])[0][0]
+        everything.add_(state.everything, alpha=math.exp(-len(active) / _MEMORY))
+        own, rest = (pad(each, (0,) * 7 + (len(seats) - len(each),)) for each in state[2:])
+        output = frames.new_zeros(len(seats), *frames.shape[1:])
+        if talking := np.flatnonzero(active.any(0)).tolist():
+            gates = with_noise(active[:, talking], frames)[1:, None]
+            posteriors = self._posteriors(frames, working)
+            masks = torch.einsum("sk,kft->sft", self._zones(seats)[talking], posteriors) * gates
+            kept = (-gates.sum((1, 2)) / _MEMORY).exp()
+            sums = kernels.outer_sums(frames, [masks, 1 - masks])[0]
+            for total, new in zip((own, rest), sums, strict=True):
+                total[talking] = scale(total[talking], kept) + new
+            # A trace of the whole meeting keeps a newcomer's first few frames from being singular.
+            psds = own[talking], rest[talking] + 1e-3 * everything
+            psd_s, psd_n = (each[:, :, working][..., working] for each in psds)
+            row = working.index(reference)
+            weights = mvdr_weights_rtf(rtf_gevd(psd_s, psd_n, row), psd_n, row)
+            output[talking] = kernels.beamform(frames[working], weights) * gates
+        return output, PaperState(samples[:, block.shape[-1] :].clone(), everything, own, rest)

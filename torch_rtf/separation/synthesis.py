@@ -12,7 +12,8 @@ class BlockSynthesis:
     windows that did reach them. So an unchanged signal comes back exactly, whatever the delay.
     """
 
-    def __init__(self, n_fft: int, hop: int, block: int, delay: int, like: Tensor) -> None:
+    def __init__(self, n_fft: int, block: int, delay: int, like: Tensor) -> None:
+        hop = n_fft // 4
         self._n_fft, self._hop, self._block, self._delay = n_fft, hop, block, delay
         ones = kernels.analyse(like.new_ones(1, 2 * block + n_fft - hop), n_fft, hop)
         self._envelope = self._added(ones, like.new_zeros(1, delay))[0][0, 1]

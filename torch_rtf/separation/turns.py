@@ -1,0 +1,65 @@
+"""Activity as stretches of frames, and the places from which each speaker's turns come."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from torch_rtf import kernels
+from torch_rtf.mixture.spatial_em import SpatialMixtureEM
+from torch_rtf.numerics import load_diagonal
+from torch_rtf.separation.beams import with_noise
+
+_BINS, _EM_STEPS, _LOADING = 64, 2, 1e-3
+_MOST_PLACES = 3
+
+
+def runs(flags: np.ndarray) -> list[slice]:
+    """Each stretch of ``True``."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
+    return list(map(slice, edges[::2], edges[1::2]))
+
+
+def _signature(white: Tensor, mask: Tensor) -> Tensor:
+    """A unit vector: each bin's covariance, less what is the same in all directions."""
+    matrices = load_diagonal(kernels.outer_sums(white, [mask])[0][0], 0).matrices
+    return normalize(
+        torch.view_as_real(matrices - kernels.identity_like(matrices)).flatten(), dim=0
+    )
+
+
+def by_place(
+    specgram: Tensor, active: np.ndarray, least_frames: int, same_place: float
+) -> tuple[np.ndarray, list[int]]:
+    """Gives a speaker who changes seats a class for each, since one beam cannot serve both.
+
+    Args:
+        specgram: ``(channel, freq, time)``, the band of speech.
+        active: ``(time, speaker)``
+        least_frames: A turn can show a new place if its speaker is alone for so many.
+        same_place: The least cosine of two turns' covariances from one place.
+
+    Returns:
+        The ``(time, place)`` activity, and each place's speaker.
+    """
+    specgram = specgram[:, :: max(1, specgram.shape[1] // _BINS)].contiguous()
+    em = SpatialMixtureEM(1 + active.shape[1], iterations=_EM_STEPS)
+    masks = em(specgram, activity=with_noise(active, specgram)).posteriors
+    noise = load_diagonal(kernels.outer_sums(specgram, [masks[0]])[0][0], _LOADING).matrices
+    white = kernels.beamform(specgram, kernels.cholesky_factors(noise)[1].transpose(0, 1).conj())
+    is_alone = active.sum(1) == 1
+    columns: list[np.ndarray] = []
+    owners: list[int] = []
+    for speaker, flags in enumerate(active.T):
+        places: list[Tensor] = []
+        for turn in sorted(runs(flags), key=lambda turn: -is_alone[turn].sum()):
+            own = _signature(white[..., turn], masks[1 + speaker, :, turn])
+            cosines = [float(own @ each) for each in places]
+            may_be_new = is_alone[turn].sum() >= least_frames and len(places) < _MOST_PLACES
+            if not places or (may_be_new and max(cosines) < same_place):
+                places.append(own)
+                cosines.append(np.inf)
+                columns.append(np.zeros_like(flags))
+                owners.append(speaker)
+            columns[int(np.argmax(cosines)) - len(places)][turn] = True
+    return np.stack(columns, 1), owners
