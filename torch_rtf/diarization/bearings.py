@@ -6,19 +6,25 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torch_rtf import kernels
 from torch_rtf.checks import check_number
-from torch_rtf.mixture import densities
+from torch_rtf.kernels.cacg import LEAST_LOG_RATIO
+from torch_rtf.mixture import densities, places
 from torch_rtf.mixture.dictionary import SpatialDictionary
-from torch_rtf.mixture.salience import Band
-from torch_rtf.numerics import trace
+from torch_rtf.mixture.salience import Band, Features
+from torch_rtf.numerics import matmul, times, trace
 
 # In degrees. A given seat owns the positions this near to it.
 _SEAT_REACH = 30
 # Elevation and a tape measure may scale all delays alike, which leaves azimuths as they are.
 _SCALES = (0.5, 1.3)
-_LAGS, _TYPICAL_POSITIONS = 4096, 6
+_LAGS = 4096
+# Delays are compared at about so many positions, and misfits this close are as good as equal.
+_TRIED, _AS_WELL = 36, 0.05
+# A direction counts if it has this share of the salient bins, at the strongest one's frequencies.
+_EM_STEPS, _LEAST_SHARE, _SAME_BINS = 10, 0.08, 0.85
 MISFIT = (
     "The recording does not fit the geometry or dictionary: check the microphones' order and "
     "positions. Speakers are found from the recording alone, and get no azimuths."
@@ -51,11 +57,12 @@ def positions_of(seats: Sequence[float], dictionary: SpatialDictionary) -> list[
     return found
 
 
-def _delays(vectors: Tensor, weights: Tensor) -> Tensor:
-    """``(place, pair)`` by GCC-PHAT, from ``(place, freq, channel)`` on consecutive bins."""
+def _delays(vectors: Tensor, weights: Tensor, lead: int) -> Tensor:
+    """``(place, pair)`` by GCC-PHAT, from ``(place, freq, channel)`` on bins from ``lead`` on."""
     first, second = torch.triu_indices(*2 * vectors.shape[-1:], 1, device=vectors.device)
     cross = (vectors[..., first] * vectors[..., second].conj()).sgn() * weights.unsqueeze(-1)
-    peaks = torch.fft.ifft(cross, _LAGS, 1).real.argmax(1)
+    cross = pad(cross.mT, (lead, 0))
+    peaks = torch.stack([torch.fft.irfft(each, _LAGS).argmax(-1) for each in cross])
     return ((peaks + _LAGS // 2) % _LAGS - _LAGS // 2).float()
 
 
@@ -78,9 +85,8 @@ class Locator:
         gaps = self._separation[position, list(seats)]
         return int(gaps.argmin()) if gaps.min(initial=360) <= _SEAT_REACH else -1
 
-    def _between(self, scores: np.ndarray) -> float:
+    def _between(self, scores: np.ndarray, best: int) -> float:
         """The azimuth of the peak, from the best position and its two neighbours."""
-        best = int(scores.argmax())
         turns = np.exp(1j * np.radians(self._azimuths - self._azimuths[best]))
         gaps = np.where(abs(turns - 1) < 0.01, np.inf, self._separation[best])
         near = [best, *np.argsort(gaps, kind="stable")[:2]]
@@ -89,42 +95,77 @@ class Locator:
 
     def _entries(self, channels: list[int]) -> Tensor:
         band = self._band
-        factors = self._dictionary.factors_at(band.sample_rate, band.n_fft, slice(1, None))
+        factors = self._dictionary.factors_at(band.sample_rate, band.n_fft, slice(None))
         return factors[:, band.used.start : band.used.stop : band.used.step][:, :, channels]
 
-    def _misfits(self, vectors: Tensor, weights: Tensor, entries: Tensor, at: list[int]) -> Tensor:
-        entries = entries[[*at, *range(0, len(entries), -(-len(entries) // _TYPICAL_POSITIONS))]]
+    def _log_densities(self, vectors: Tensor, entries: Tensor) -> Tensor:
+        """``(entry, freq, time)`` of ``(channel, freq, time)``, as far up as both reach."""
+        vectors = vectors.mT[..., : entries.shape[1]].contiguous().mT
+        # In free space all microphones hear the same level, so differences are gain errors.
+        z = densities.directions_of(vectors.sgn() if self._dictionary.is_physical else vectors)
+        return densities.evaluate(self._dictionary.components_of(entries), z)[0]
+
+    def _misfits(self, vectors: Tensor, weights: Tensor, entries: Tensor) -> np.ndarray:
+        """``(place, entry)``"""
         if self._dictionary.density == "cacg":
-            covariances = entries @ entries.mH
-            entries = _principal(covariances)
+            entries = _principal(matmul(entries, entries.mH))
         # The used bins are a step apart, and the first is this many steps from 0 Hz.
         lead = self._band.used.start // self._band.used.step
-        vectors, entries = (torch.nn.functional.pad(x, (0, 0, lead, 0)) for x in (vectors, entries))
-        heard = _delays(vectors, torch.nn.functional.pad(weights, (lead, 0)))
-        stated = _delays(entries, torch.ones_like(entries[..., 0].real))
-        own, typical = stated[: len(at)], stated[len(at) :].square().mean()
-        scales = ((heard * own).sum(1) / own.square().sum(1).clamp(min=1)).clamp(*_SCALES)
-        errors = (heard - scales[:, None] * own).square() / typical.clamp(min=1)
-        return errors.clamp(max=1).mean(1)
+        heard = _delays(vectors, weights, lead).unsqueeze(1)
+        stated = _delays(entries, torch.ones_like(entries[..., 0].real), lead)
+        # Unless the array is flat, elevation adds delays that are the same at all azimuths.
+        upward, typical = stated.mean(0), stated.square().mean().clamp(min=1)
+        upward = upward / (upward.square().sum() + typical * len(upward) / 100).sqrt()
+        heard, stated = (x - (x * upward).sum(-1, keepdim=True) * upward for x in (heard, stated))
+        scales = ((heard * stated).sum(-1) / stated.square().sum(-1).clamp(min=1)).clamp(*_SCALES)
+        errors = (heard - scales.unsqueeze(-1) * stated).square()
+        return (errors / typical).clamp(max=1).mean(-1).numpy(force=True)
 
     def locate(self, scatter: Tensor, whitener: Tensor, channels: list[int]) -> Bearings:
         """From ``(place, freq, channel, channel)`` whitened scatter over these channels."""
-        entries = self._entries(channels)
+        entries = self._entries(channels)[1:]
         scatter, whitener = scatter[:, : entries.shape[1]], whitener[: entries.shape[1]]
         counts = trace(scatter)
         weights = counts / (counts + counts.mean(1, keepdim=True)).clamp(min=1e-9)
-        modes = _principal(scatter).permute(1, 2, 0)
-        vectors = torch.linalg.solve_triangular(whitener, modes, upper=False).permute(2, 0, 1)
-        # In free space all microphones hear the same level, so differences are gain errors.
-        vectors = vectors.sgn() if self._dictionary.is_physical else vectors
-        z = densities.directions_of(vectors.permute(2, 1, 0).contiguous())
-        log_density = densities.evaluate(self._dictionary.components_of(entries), z)[0]
+        vectors = times(places.root_of(whitener), _principal(scatter))
         # As posteriors of each bin, so that a few bins with a strong echo cannot outvote the rest.
-        scores = (log_density.softmax(0) * weights.T).sum(1).T.numpy(force=True).astype(float)
-        positions = scores.argmax(1)
-        misfits = self._misfits(vectors, weights, entries, positions.tolist())
-        azimuths = np.array(list(map(self._between, scores)))
-        return Bearings(positions, azimuths.round(1) % 360, misfits.numpy(force=True))
+        posteriors = self._log_densities(vectors.permute(2, 1, 0), entries).softmax(0)
+        scores = (posteriors * weights.T).sum(1).T.numpy(force=True).astype(float)
+        # An array of the wrong size can score best in a wrong direction, but not fit its delays.
+        tried = sorted({*scores.argmax(1), *range(0, len(entries), -(-len(entries) // _TRIED))})
+        misfits = self._misfits(vectors, weights, entries[tried])
+        is_fit = misfits <= misfits.min(1, keepdims=True) + _AS_WELL
+        best = np.where(is_fit, scores[:, tried], -np.inf).argmax(1)
+        positions = np.array(tried)[best]
+        azimuths = np.array(list(map(self._between, scores, positions)))
+        return Bearings(positions, azimuths.round(1) % 360, misfits.min(1))
+
+    def masks(self, features: Features, channels: list[int]) -> Tensor:
+        """``(direction, freq, time)``: the bins of each direction that much sound comes from.
+
+        They part talkers who are never heard alone, whom the graph takes for one.
+        """
+        log_density = self._log_densities(features.directions, self._entries(channels))
+        salience = features.salience[: log_density.shape[1]]
+        ratios = (log_density - log_density.amax(0)).clamp(min=LEAST_LOG_RATIO).exp()
+        weights = torch.ones_like(ratios[:, :1, :1])
+        for _ in range(_EM_STEPS):
+            posteriors = ratios * weights
+            posteriors *= salience / posteriors.sum(0)
+            weights = posteriors.sum((1, 2), keepdim=True) + 1e-9
+        shares = (weights / weights.sum())[1:].flatten().numpy(force=True)
+        pooled = (self._separation <= _SEAT_REACH / 2) @ shares
+        is_peak = shares >= (shares * (self._separation < _SEAT_REACH)).max(1)
+        peaks = np.flatnonzero(is_peak & (pooled > max(_LEAST_SHARE, pooled.max() / 4)))
+        zones = salience.new_tensor(self._separation[peaks] <= _SEAT_REACH / 2)
+        masks = matmul(zones, posteriors[1:].mT.flatten(1)).unflatten(1, salience.T.shape)
+        if len(peaks):
+            # Two talkers take turns in each bin. An echo or a grating lobe has bins of its own.
+            counts = masks.sum(1) + 1e-9
+            top, totals = counts[int(pooled[peaks].argmax())], counts.sum(1)
+            common = (counts * top / (counts + top)).sum(1) * (1 / totals + 1 / top.sum())
+            masks = masks[common > _SAME_BINS]
+        return pad(masks, (0, len(features.salience) - len(salience))).mT
 
 
 def _principal(matrices: Tensor) -> Tensor:

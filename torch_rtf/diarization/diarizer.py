@@ -17,6 +17,7 @@ from torch_rtf.diarization.online import OnlineDiarizer
 from torch_rtf.diarization.parts import Embedding, Parts
 from torch_rtf.diarization.segments import Diarization, Segment, Speaker
 from torch_rtf.diarization.stream import StreamState, joined, step
+from torch_rtf.diarization.voices import embed, is_installed
 from torch_rtf.mixture.dictionary import SpatialDictionary
 from torch_rtf.mixture.place_graph import MOST_PLACES
 from torch_rtf.mixture.salience import Band
@@ -94,7 +95,9 @@ class Diarizer(nn.Module):
         band = Band(rate, self.config)
         if dictionary is not None:
             locator = Locator(dictionary, band)
-        voices = self._voices if callable(self._voices) else None
+        voices = self._voices
+        if isinstance(voices, str):
+            voices = embed if is_installed() else None
         return Parts(self.config, Frames(rate), band, locator, self.speakers, seats, voices)
 
     @property

@@ -6,8 +6,15 @@ from scipy.sparse.csgraph import connected_components
 from torch_rtf.diarization.config import DiarizationConfig
 from torch_rtf.mixture import places
 
+# The pairs of blocks across one handover.
+_PAIRS = 3
+# Places that are on together for this share of the busier one's time are two talkers.
+_TOGETHER = 0.6
 
-def by_movement(close: np.ndarray, handovers: np.ndarray, config: DiarizationConfig) -> np.ndarray:
+
+def by_movement(
+    close: np.ndarray, handovers: np.ndarray, active: np.ndarray, config: DiarizationConfig
+) -> np.ndarray:
     """``(place,)`` labels that join the places along a moving talker's path.
 
     A still talker's sound is no more like its last moments than like its place as a whole, and
@@ -16,14 +23,21 @@ def by_movement(close: np.ndarray, handovers: np.ndarray, config: DiarizationCon
     Args:
         close: ``(place, place)``, from :func:`places.closeness`.
         handovers: ``(3, place, place)``, as ``Heard`` has them.
-        config: Its ``moving`` and ``shared`` are used.
+        active: ``(place, time)``
+        config: Its ``moving``, ``path`` and ``shared`` are used.
     """
     products, pairs, count = handovers
     nearby = products / (pairs + 1)
     unsteady = nearby.diagonal() / close.diagonal().clip(config.shared)
-    is_moving = np.sqrt(np.outer(unsteady, unsteady).clip(0)) > config.moving
-    gain = places.cosines(nearby, config.shared) - places.cosines(close, config.shared)
-    is_linked = is_moving & (count > 0) & (gain > config.moving - 1)
+    is_moving = np.maximum(unsteady, unsteady[:, None]) > config.moving
+    local = places.cosines(nearby, config.shared)
+    gain = local - places.cosines(close, config.shared)
+    # People who converse take over from each other many times, and a walker passes once.
+    is_linked = is_moving & (count > 0) & (local + gain > config.path * count / (count + _PAIRS))
+    together = active.astype(np.float32) @ active.T
+    is_linked &= together < _TOGETHER * np.maximum(
+        together.diagonal(), together.diagonal()[:, None]
+    )
     return np.asarray(connected_components(is_linked, directed=False)[1])
 
 

@@ -46,9 +46,11 @@ class Listener:
         kept = 0 if any(ready.is_restart) else 1
         power = torch.cat([state.power * kept, power])
         smooth = smoothed(power)
-        minima = torch.cat([state.minima[: kept * FLOOR_BLOCKS], block_minima(smooth)])[
-            -FLOOR_BLOCKS:
-        ]
-        features = self._band.features(directions_of(band).vectors, power, smooth, minima.amin(0))
+        past, least = state.minima[: kept * FLOOR_BLOCKS], block_minima(smooth)
+        floor = torch.cat([past, least]).amin(0)
+        features = self._band.features(directions_of(band).vectors, power, smooth, floor)
+        # Sound fades in after silence, so that block's least is no floor for later ones.
+        least = least.where(power.amax(1).amin() > 0, torch.inf)
+        minima = torch.cat([past, least])[1 - FLOOR_BLOCKS :]
         latest = samples[:, -self._frames.overlap :].clone(), power[-HISTORY:], minima
         return features, ListenerState(state.health, conditioner, *latest)

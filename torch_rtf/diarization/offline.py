@@ -3,8 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -17,21 +16,19 @@ from torch_rtf.diarization.bearings import MISFIT, Bearings
 from torch_rtf.diarization.frames import runs
 from torch_rtf.diarization.parts import Parts, speaker_at, thinned
 from torch_rtf.diarization.segments import Diarization, Direction, Segment, name_of
-from torch_rtf.diarization.turns import activity_of, checked_turns
+from torch_rtf.diarization.turns import Turn, activity_of, checked_turns
+from torch_rtf.diarization.voice_linking import by_voice, stays_of
+from torch_rtf.diarization.voice_prints import prints_of
 from torch_rtf.mixture import places
-from torch_rtf.mixture.hearing import Heard, Hearing
+from torch_rtf.mixture.hearing import Guide, Heard, Hearing
 from torch_rtf.recordings.recording import Recording
 from torch_rtf.recordings.sections import Section, SectionPlan, read_section
 
 # Where a known count is not reached: how alike places may be, and how little like speech.
 _RETRIES = ((0.8, 0.5), (0.95, 0.25))
 _DIRECTION_SECONDS = 1.0
-
-
-class Turn(NamedTuple):
-    first: int  #: frames
-    stop: int
-    talker: int  #: a row of the talkers' places
+# No one leaves a seat to another in a shorter pause.
+_STAY_SECONDS = 1.0
 
 
 def _working_channels(plan: SectionPlan) -> list[int]:
@@ -63,23 +60,27 @@ class OfflineDiarizer:
         return Hearing(self._read, self._recording.samples, self._parts.band)
 
     def _bearings(self, scatter: Tensor, sizes: np.ndarray) -> Bearings:
-        """Of ``(place, freq, channel, channel)``. Azimuths need a dictionary that fits."""
-        unknown = Bearings(np.full(len(sizes), -1), *np.full((2, len(sizes)), np.nan))
+        """Of ``(place, freq, channel, channel)``. All are unknown without a dictionary."""
         if self._parts.locator is None or not len(sizes):
-            return unknown
-        found = self._parts.locator.locate(scatter, self._hearing.whitener, self._channels)
-        if len(set(self._channels)) == 1:
-            return found._replace(azimuths=unknown.azimuths)
-        if found.misfits @ sizes <= self._parts.config.misfit * sizes.sum():
-            return found
-        warnings.warn(MISFIT, stacklevel=2)
-        return found._replace(azimuths=unknown.azimuths)
+            return Bearings(np.full(len(sizes), -1), *np.full((2, len(sizes)), np.nan))
+        return self._parts.locator.locate(scatter, self._hearing.whitener, self._channels)
 
-    def _talkers(self) -> tuple[Heard, np.ndarray]:
+    def _fits(self, bearings: Bearings, sizes: np.ndarray) -> bool:
+        return not bearings.misfits @ sizes > self._parts.config.misfit * sizes.sum()
+
+    def _trusted(self, bearings: Bearings, sizes: np.ndarray) -> Bearings:
+        """Without azimuths, unless the dictionary fits the places in proportion to their sizes."""
+        if len(set(self._channels)) > 1:
+            if self._fits(bearings, sizes):
+                return bearings
+            warnings.warn(MISFIT, stacklevel=2)
+        return bearings._replace(azimuths=np.full(len(sizes), np.nan))
+
+    def _talkers(self, guide: Guide | None) -> tuple[Heard, np.ndarray]:
         """The places of speech, and ``(talker, place)`` flags for who is at which."""
         config, wanted = self._parts.config, self._parts.speakers or 0
         for same_place, share in (config.same_place, 1), *_RETRIES:
-            heard = self._hearing.hear(replace(config, same_place=same_place))
+            heard = self._hearing.hear(replace(config, same_place=same_place), guide)
             order = np.argsort(-heard.speech, kind="stable")
             sure = np.count_nonzero(heard.speech > config.speech)
             kept = order[: max(sure, min(wanted, (heard.speech > share * config.speech).sum()))]
@@ -91,7 +92,8 @@ class OfflineDiarizer:
         if len(kept) <= max(wanted, 1):
             return heard, np.eye(len(kept), dtype=bool)
         close = places.closeness(scatter)
-        labels = linking.by_movement(close, handovers, config)
+        active = activity_of(evidence, self._parts.frames, config)
+        labels = linking.by_movement(close, handovers, active, config)
         labels = labels if labels.max() + 1 >= wanted else np.arange(len(kept))
         return heard, labels == np.arange(labels.max() + 1)[:, None]
 
@@ -102,6 +104,18 @@ class OfflineDiarizer:
         shares = members / members.sum(1, keepdims=True)
         alike = places.cosines(places.closeness(heard.scatter), self._parts.config.shared)
         return linking.down_to(wanted, shares @ alike @ shares.T, active.sum(1))
+
+    def _by_voice(self, turns: list[Turn]) -> list[int] | None:
+        """The speaker of each turn, if there is an embedding and enough speech to compare."""
+        parts = self._parts
+        if parts.voices is None or parts.seats or not turns:
+            return None
+        stays, indices = stays_of(turns, parts.frames.count(_STAY_SECONDS))
+        prints = prints_of(self._read, stays, parts.frames, parts.voices)
+        if np.isnan(prints.spread):
+            return None
+        labels = by_voice(stays, prints, parts.config.same_voice, parts.speakers)
+        return [int(labels[index]) for index in indices]
 
     def _result(
         self, names: list[str], where: np.ndarray, bearings: Bearings, told_by: str
@@ -131,8 +145,14 @@ class OfflineDiarizer:
         return Diarization(sorted(segments), speakers, activity, told_by, directions)
 
     def diarize(self) -> Diarization:
-        parts, (heard, members) = self._parts, self._talkers()
+        parts = self._parts
+        guide = parts.locator and partial(parts.locator.masks, channels=self._channels)
+        heard, members = self._talkers(guide)
         bearings = self._bearings(heard.scatter.sum(0), heard.evidence.sum(1))
+        if not self._fits(bearings, heard.evidence.sum(1)):
+            heard, members = self._talkers(None)
+            bearings = self._bearings(heard.scatter.sum(0), heard.evidence.sum(1))
+        bearings = self._trusted(bearings, heard.evidence.sum(1))
         if parts.seats and parts.locator:
             seats = [parts.locator.seat_of(at, parts.seats) for at in bearings.positions]
             members = np.array(seats, int) == np.arange(len(parts.seats))[:, None]
@@ -140,7 +160,10 @@ class OfflineDiarizer:
             members.astype(np.float32) @ heard.evidence, parts.frames, parts.config
         )
         turns = sorted(Turn(*run, row) for row, own in enumerate(active) for run in runs(own))
-        labels = self._by_place(heard, members, active)[[turn.talker for turn in turns]].tolist()
+        labels, told_by = self._by_voice(turns), "voice"
+        if labels is None:
+            speakers, told_by = self._by_place(heard, members, active), "place"
+            labels = speakers[[turn.talker for turn in turns]].tolist()
         order = list(range(len(parts.seats)) if parts.seats else dict.fromkeys(labels))
         if turns and len(order) < (parts.speakers or 0):
             message = f"Only {len(order)} of the {parts.speakers} speakers can be told apart."
@@ -151,7 +174,7 @@ class OfflineDiarizer:
         for (first, stop, talker), label in zip(turns, labels, strict=True):
             own = np.flatnonzero(members[talker])
             where[order.index(label), first:stop] = own[level[own, first:stop].argmax(0)]
-        return self._result(list(map(name_of, range(len(order)))), where, bearings, "place")
+        return self._result(list(map(name_of, range(len(order)))), where, bearings, told_by)
 
     def adopt(self, segments: Sequence[Segment]) -> Diarization:
         """Given turns, with the azimuth of what is heard in them."""
@@ -169,5 +192,6 @@ class OfflineDiarizer:
             weights = active / active.sum(0).clamp(min=1) ** 4
             scatter = scatter + places.scatter_of(z, (weights[..., None] * salience.T).mT)
         self._parts = self._parts._replace(seats=None)
-        bearings = self._bearings(scatter, (where >= 0).sum(1))
+        sizes = (where >= 0).sum(1)
+        bearings = self._trusted(self._bearings(scatter, sizes), sizes)
         return self._result(names, where, bearings, "place")._replace(segments=segments)

@@ -14,13 +14,15 @@ from torch_rtf.diarization.bearings import MISFIT, Bearings
 from torch_rtf.diarization.listening import Listener, ListenerState
 from torch_rtf.diarization.parts import Parts, speaker_at, thinned
 from torch_rtf.diarization.segments import Diarization, Direction, Segment, Speaker, name_of
-from torch_rtf.diarization.tracking import Tracker, is_speech, track
+from torch_rtf.diarization.tracking import Tracker, is_moving, is_speech, track
 from torch_rtf.diarization.turns import MOST_SPEAKERS, latched
 from torch_rtf.mixture import places
 from torch_rtf.recordings.health import HealthJudge, HealthState
 
 # In frames, centred on each frame as far as the block reaches.
 _SMOOTHING = 9
+# A moving talker is followed to a new place over a pause of up to this length.
+_STRIDE_SECONDS = 2.0
 
 
 class Roster(NamedTuple):
@@ -115,9 +117,15 @@ class OnlineDiarizer:
             seat = parts.locator.seat_of(position, roster.positions[free].tolist())
             if seat >= 0 or parts.seats:
                 return free[seat] if seat >= 0 else -1
+        alike = places.cosines(tracker.close.numpy(), parts.config.shared)[place]
+        walkers = np.isin(owners, owners[is_moving(tracker, parts.config)]) & (owners >= 0)
+        walkers &= np.append(roster.silence.numpy(), 0)[owners] < parts.frames.count(
+            _STRIDE_SECONDS
+        )
+        if (alike * walkers).max() > parts.config.path / 2:
+            return int(owners[(alike * walkers).argmax()])
         if count < (parts.speakers or MOST_SPEAKERS):
             return count
-        alike = places.cosines(tracker.closeness(), parts.config.shared)[place]
         return free[0] if free else int(owners[np.where(owners >= 0, alike, -np.inf).argmax()])
 
     def _located(self, tracker: Tracker, roster: Roster, place: int) -> Roster:
@@ -200,9 +208,10 @@ class OnlineDiarizer:
         tracker = self._on_working(state.tracker, listener)
         features, listener = self._listener.listen(block, tracker.channels.tolist(), listener)
         evidence, tracker = track(features, tracker, self._parts.config)
-        is_new = (tracker.owners.numpy() < 0) & (evidence.mean(1) > self._parts.config.on)
-        if is_new.any():
-            is_new &= is_speech(tracker, self._parts.config)
+        is_talker = is_speech(tracker, self._parts.config)
+        is_new = (
+            is_talker & (tracker.owners.numpy() < 0) & (evidence.mean(1) > self._parts.config.on)
+        )
         for place in np.flatnonzero(is_new).tolist():
             owners = tracker.owners.clone()
             owners[place] = owner = self._owner(place, tracker, roster)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
@@ -12,6 +13,12 @@ from torch_rtf.diarization.segments import Segment
 from torch_rtf.mixture.hearing import SYLLABLE
 
 MOST_SPEAKERS = 64
+
+
+class Turn(NamedTuple):
+    first: int  #: frames
+    stop: int
+    talker: int  #: a row of the activity
 
 
 def latched(opens: np.ndarray, closes: np.ndarray, was_on: np.ndarray | bool) -> np.ndarray:

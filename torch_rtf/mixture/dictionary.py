@@ -15,10 +15,11 @@ from torch_rtf.checks import batch_shape, check_choice, check_flag, check_number
 from torch_rtf.files import AnyPath
 from torch_rtf.mixture import densities, entries, layout
 from torch_rtf.mixture.densities import DENSITIES, Components
+from torch_rtf.mixture.excerpts import speech_by_place
 from torch_rtf.mixture.layout import Layout
+from torch_rtf.mixture.salience import FRAME_SECONDS
 from torch_rtf.numerics import load_diagonal, matmul, real_dtype
 
-FRAME_SECONDS = 0.064
 _SPEECH_HZ = 4000
 
 
@@ -26,7 +27,7 @@ class SpatialDictionary(ArrayModel):
     """A density of the array's direction vectors for the noise, and for each talker position.
 
     This is eq. 3 of Ito et al. (2017). Make one with :meth:`from_geometry`, :meth:`from_rirs`,
-    :meth:`from_recordings` or :meth:`load`.
+    :meth:`from_recordings`, :meth:`from_meeting` or :meth:`load`.
 
     Args:
         factors: The entries, as ``roots`` holds them.
@@ -175,6 +176,22 @@ class SpatialDictionary(ArrayModel):
             A dictionary with the noise as entry 0, and an entry for each response.
         """
         return cls.from_recordings(rirs, sample_rate, are_responses=True, **options)
+
+    @classmethod
+    def from_meeting(cls, waveform: Tensor, sample_rate: int, **options: Any) -> Self:
+        """Entries learned from a meeting, one for each place from which speech was heard.
+
+        Args:
+            waveform: ``(channel, sample)``, from microphones that all work.
+            sample_rate: In Hz.
+            options: As in :meth:`from_recordings`.
+
+        Returns:
+            A dictionary with the noise as entry 0, and the places in the order in which they are
+            first heard. It has no azimuths.
+        """
+        excerpts = speech_by_place(waveform, check_sample_rate(sample_rate))
+        return cls.from_recordings(excerpts, sample_rate, **options)
 
     def make_trainable(self) -> Self:
         """Turns the entries into a parameter, in place, and returns this dictionary."""

@@ -12,18 +12,32 @@ from torch import Tensor
 
 from torch_rtf.mixture import places
 from torch_rtf.mixture.place_config import PlaceConfig
-from torch_rtf.mixture.place_graph import MOST_PLACES, background_of, by_block, find_places
+from torch_rtf.mixture.place_graph import (
+    MOST_PLACES,
+    NODE_FRAMES,
+    background_of,
+    by_block,
+    find_places,
+)
 from torch_rtf.mixture.salience import BLOCK, Band, Features
 from torch_rtf.numerics import matmul
 
 # In frames: the graph covers 80 s at most, and a longer meeting is whitened by excerpts of 4 s.
 _WINDOW, _EXCERPT, _EXCERPTS = 5000, 250, 16
 _WHITENING_STEPS, _WHITENING_STRIDE = 3, 4
-WEIGHT_STEPS = 3
+_WEIGHT_STEPS = 3
 #: In frames, about a syllable.
 SYLLABLE = 15
 # Blocks this far apart are still next to each other.
 _NEARBY = 2
+_GUIDED_FRAMES = 400
+# The standard deviation of a talker's evidence within a block, over its mean.
+_SWING = 0.4
+# Leakage is measured over this evidence. A greater share than the second is talk at the same time.
+_LOUD, _MOST_LEAKAGE = 0.08, 0.15
+
+#: From some frames' features, not whitened, to ``(place, freq, time)`` masks of its directions.
+Guide = Callable[[Features], Tensor]
 
 
 class Heard(NamedTuple):
@@ -42,6 +56,14 @@ def evidence_of(features: Features, posteriors: Tensor) -> tuple[Tensor, np.ndar
     return own, own.mean(1).numpy(force=True), (low * features.voicing).sum(1).numpy(force=True)
 
 
+def liveliness(mean: np.ndarray, square: np.ndarray) -> np.ndarray:
+    """From 0 to 1, given the mean and the mean square of a place's evidence over a block.
+
+    A fan takes a share of any voice beside it, but its evidence does not rise and fall.
+    """
+    return np.asarray(((square - mean**2) / (_SWING * mean + 1e-6) ** 2).clip(0, 1))
+
+
 def speech_score(voiced: np.ndarray, led: np.ndarray, focus: np.ndarray) -> np.ndarray:
     """Babble and echoes are voiced but diffuse, and a clatter has a place but no pitch."""
     return np.asarray(voiced / (led + 1) * focus)
@@ -51,6 +73,16 @@ def leading(evidence: np.ndarray, on: float) -> np.ndarray:
     """The smoothed ``(place, time)`` evidence where it is the highest and is on, and else zero."""
     smooth = uniform_filter1d(evidence, SYLLABLE, 1)
     return np.asarray(smooth * (smooth >= smooth.max(0, initial=on)))
+
+
+def _without_leakage(evidence: np.ndarray) -> np.ndarray:
+    """Less what each place usually gets while another is loud, which is much with few channels."""
+    smooth, leakage = uniform_filter1d(evidence, SYLLABLE, 1), np.zeros((len(evidence),) * 2, "f4")
+    for place, own in enumerate(leading(evidence, _LOUD)):
+        if np.count_nonzero(own) > SYLLABLE:
+            leakage[:, place] = np.median(smooth[:, own > 0] / own[own > 0], 1)
+    np.fill_diagonal(leakage, 0)
+    return np.asarray((evidence - leakage.clip(max=_MOST_LEAKAGE) @ evidence).clip(0))
 
 
 def _handovers(z: Tensor, own: Tensor, led: np.ndarray) -> np.ndarray:
@@ -88,7 +120,7 @@ class Hearing:
         if count > 1:
             starts = np.linspace(0, self.frames - _EXCERPT, _EXCERPTS).astype(int).tolist()
             excerpts = [range(start, start + _EXCERPT) for start in starts]
-        raw = lru_cache(1)(lambda frames: band.of_frames(read, frames))
+        self._raw = raw = lru_cache(1)(lambda frames: band.of_frames(read, frames))
         z = torch.cat([raw(each).directions.mT[:, ::_WHITENING_STRIDE] for each in excerpts], 1).mT
         self.whitener = whitener = _tyler(z)
 
@@ -100,30 +132,46 @@ class Hearing:
         #: The whitened features of some frames. The latest are kept.
         self.features = features
 
-    def learn(self, config: PlaceConfig) -> Tensor:
+    def _places(self, window: range, config: PlaceConfig, guide: Guide | None) -> Tensor:
+        """A place that holds several of the guide's directions is talkers who are never alone."""
+        scatter, raw = find_places(self.features(window), config), self._raw(window)
+        frames = raw.salience.sum(0).topk(min(_GUIDED_FRAMES, len(window))).indices
+        if guide is None or len(masks := guide(raw.at(frames))) < 2:
+            return scatter
+        z, is_odd = self.features(window).at(frames).directions, frames // NODE_FRAMES % 2 == 1
+        hints = torch.stack([places.scatter_of(z, masks * half) for half in (~is_odd, is_odd)])
+        count, scatter = scatter.shape[1], torch.cat([scatter, hints], 1)
+        alike = places.cosines(places.closeness(scatter), config.shared)[count:, :count]
+        holders = np.where(alike.max(1) > config.same_place, alike.argmax(1), count)
+        is_crowded = np.append(np.bincount(holders, minlength=count)[:count] > 1, False)
+        return scatter[:, np.flatnonzero([*~is_crowded[:count], *is_crowded[holders]]).tolist()]
+
+    def learn(self, config: PlaceConfig, guide: Guide | None = None) -> Tensor:
         """``(2, place, freq, channel, channel)``: each window's places, joined with the others'."""
-        scatter = find_places(self.features(self.windows[0]), config)
-        for window in self.windows[1:]:
-            scatter = torch.cat([scatter, find_places(self.features(window), config)], 1)
+        found = (self._places(window, config, guide) for window in self.windows)
+        scatter = next(found)
+        for own in found:
+            scatter = torch.cat([scatter, own], 1)
             scatter = places.pruned(scatter, config.same_place, config.shared, MOST_PLACES)
         return scatter
 
-    def hear(self, config: PlaceConfig) -> Heard:
+    def hear(self, config: PlaceConfig, guide: Guide | None = None) -> Heard:
         """Learns the places, and then follows them through the recording."""
-        scatter = self.learn(config)
+        scatter = self.learn(config, guide)
         count = scatter.shape[1]
         evidence = np.zeros((count, self.frames), np.float32)
         tallies, handovers = np.zeros((2, count)), np.zeros((3, count, count))
         for window in reversed(self.windows):
             features = self.features(window)
             matrices = places.precisions(scatter.sum(0), background_of(features), config.prior)
-            posteriors = places.assign(*features[:2], matrices, WEIGHT_STEPS)[0]
+            posteriors = places.assign(*features[:2], matrices, _WEIGHT_STEPS)[0]
             own, heard, voiced = evidence_of(features, posteriors)
             evidence[:, window.start : window.stop], led = heard, leading(heard, config.on)
-            tallies += (voiced * led).sum(1), led.sum(1)
+            mean, square = (uniform_filter1d(each, BLOCK, 1) for each in (heard, heard**2))
+            tallies += (voiced * led * liveliness(mean, square)).sum(1), led.sum(1)
             handovers += _handovers(features.directions, own, led)
         speech = speech_score(*tallies, places.closeness(scatter).diagonal())
-        return Heard(self.whitener, scatter, evidence, speech, handovers)
+        return Heard(self.whitener, scatter, _without_leakage(evidence), speech, handovers)
 
 
 def _tyler(z: Tensor) -> Tensor:

@@ -26,10 +26,10 @@ class PlaceConfig:
     voiced: float = 0.27
     prior: float = 2.0
     seed_distance: float = 0.25
-    same_place: float = 0.6
+    same_place: float = 0.56
     shared: float = 0.04
-    speech: float = 0.03
-    on: float = 0.03
+    speech: float = 0.02
+    on: float = 0.025
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -11,7 +11,7 @@ from torch_rtf.mixture.salience import Features
 from torch_rtf.numerics import matmul
 
 # A node is the more salient half of so many frames.
-_NODE_FRAMES = 16
+NODE_FRAMES = 16
 _MOST_SEEDS, _EM_STEPS = 20, 3
 MOST_PLACES = 32
 
@@ -52,7 +52,7 @@ def find_places(features: Features, config: PlaceConfig) -> Tensor:
     Each cluster starts an entry. In EM each half of the nodes is assigned by the other half's
     entries, so an entry lives only if it predicts sound that it has not seen.
     """
-    size = min(_NODE_FRAMES, features.salience.shape[-1] // 2)
+    size = min(NODE_FRAMES, features.salience.shape[-1] // 2)
     count = features.salience.shape[-1] // (2 * size) * 2
     frames = torch.arange(count * size, device=features.salience.device).view(count, size)
     frames = frames.gather(1, features.salience.sum(0)[frames].topk(size // 2).indices)

@@ -65,6 +65,7 @@ class Band:
         self.sample_rate, self.n_fft = sample_rate, default_n_fft(sample_rate, FRAME_SECONDS)
         self.hop, self._config = self.n_fft // 4, config
         low, high = (min(hz * self.n_fft // sample_rate, self.n_fft // 2) for hz in _BAND_HZ)
+        low -= low % _EVERY
         self._bins = slice(low, high)
         #: The bins of the STFT that have directions, and how many bins have a power.
         self.used, self.width = range(low, high, _EVERY), high - low
@@ -82,12 +83,14 @@ class Band:
             self._voicing[z.device] = Voicing(bins.float() * (self.sample_rate / self.n_fft))
         voicing, config = self._voicing[z.device], self._config
         over_floor = (power / floor).nan_to_num_(0, 0)
-        likeness = voicing(over_floor[HISTORY - LOOK_BACK :] / _NOISE)
+        likeness, peaks = voicing(over_floor[HISTORY - LOOK_BACK :] / _NOISE)
         voiced = ((likeness - config.voiced) / _VOICED_RAMP + 0.5).clamp(0, 1)
         over_floor = over_floor[HISTORY:, ::_EVERY]
         over_past = power[HISTORY:, ::_EVERY] / smooth[:-2, ::_EVERY]
         salience = _half_at(over_floor, config.over_noise) * _half_at(over_past, config.over_past)
-        low = (over_floor.sqrt() * salience)[:, : voicing.bins // _EVERY]
+        # The harmonics are the voice's own, while the bins between them may be another source's.
+        low = peaks[:, ::_EVERY].square_()
+        low *= (over_floor * salience)[:, : low.shape[1]].sqrt()
         parts = (low * (voiced / low.sum(1))[:, None]).nan_to_num_(0, 0)
         return Features(z, salience.mT, parts.mT)
 

@@ -31,12 +31,12 @@ class Voicing:
         pitches = hertz.new_tensor(np.geomspace(*_PITCH_HZ, _PITCHES))
         self._combs = (2 * torch.pi * hertz[:, None] / pitches).cos() / len(hertz)
 
-    def __call__(self, over_noise: Tensor) -> Tensor:
-        """``(LOOK_BACK + time, freq)`` power ratios to ``(time,)`` correlations."""
+    def __call__(self, over_noise: Tensor) -> tuple[Tensor, Tensor]:
+        """``(LOOK_BACK + time, freq)`` power ratios to ``(time,)`` correlations, and the peaks."""
         # Limited, so that the few partials of a ringing plate count for little.
         ripple = matmul(over_noise[:, : self.bins].log1p(), self._ripple).mul_(2).tanh_()
         depth = ripple.square().mean(1, keepdim=True).sqrt()
         path = likeness = matmul(ripple, self._combs) / (depth + _FLAT)
         for step in range(1, _STEPS + 1):
             path = likeness[2 * step :] + max_pool1d(path[:-2], 2 * _GLIDE + 1, 1, _GLIDE)
-        return path.amax(1) / (_STEPS + 1)
+        return path.amax(1) / (_STEPS + 1), ripple[LOOK_BACK:].clamp(min=0)
