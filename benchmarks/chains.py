@@ -3,6 +3,8 @@
 Each returns all its outputs, so that the scorer takes the best.
 """
 
+from contextlib import suppress
+
 import numpy as np
 import torch
 
@@ -33,11 +35,14 @@ def _by_ssspy_and_mvdr(dry: np.ndarray) -> np.ndarray:
 
 
 def _by_auxiva(dry: np.ndarray) -> np.ndarray:
-    """With two sources, and with as many as microphones."""
+    """With two sources, and with as many as microphones unless that meets a singular matrix."""
     from pyroomacoustics.bss import auxiva
 
-    found = (auxiva(dry.T, count, _IVA_STEPS, model="gauss").T for count in {2, len(dry)})
-    return np.concatenate(list(found))
+    found = []
+    for count in {2, len(dry)}:
+        with suppress(np.linalg.LinAlgError):
+            found.append(auxiva(dry.T, count, _IVA_STEPS, model="gauss").T)
+    return np.concatenate(found)
 
 
 def chain(waveform: torch.Tensor, separation: str | None) -> torch.Tensor:

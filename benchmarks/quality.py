@@ -12,7 +12,10 @@ from torch_rtf import Enhancer
 
 def scores(scene: Scene, device: torch.device) -> dict[str, float]:
     """STOI in percent at the first microphone."""
-    enhancer, mixture = Enhancer(RATE, reference_channel=0), scene.mixture.to(device)
+    enhancer, mixture = (
+        Enhancer(RATE, reference_channel=0, dereverberate=False),
+        scene.mixture.to(device),
+    )
     exact = oracle.enhance(scene.mixture.numpy(), scene.lead, enhancer.n_fft)
     no_lead = Scene(scene.speech[:, scene.lead :], scene.noise[:, scene.lead :], 0)
     return {

@@ -4,13 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import soundfile
 import torch
 from omegaconf import OmegaConf
 
 from tests.signals import array_recording, error
-from torch_rtf import Enhancer
+from torch_rtf import Enhancer, FrontEnd, MaskBeamformer
 from torch_rtf.io.reading import read_audio
 from torch_rtf.io.writing import write_audio
 
@@ -50,7 +51,32 @@ def test_options_reach_the_module(torch_rtf, mixture):
 def test_config_defaults_are_the_constructors():
     config = OmegaConf.load(Path(__file__).parents[2] / "conf" / "enhancer.yaml")
     parameters = inspect.signature(Enhancer).parameters
+    assert config.pop("config") == {}
     assert dict(config) == {name: parameters[name].default for name in config}
+    method = OmegaConf.load(Path(__file__).parents[2] / "conf/evaluate/method/enhancer.yaml")
+    assert dict(method) == dict(config) | {"_target_": "torch_rtf.Enhancer", "config": {}}
+
+
+@pytest.mark.parametrize(("name", "kind", "full"), [("s16le", "<i2", 2**15), ("f32le", "<f4", 1)])
+def test_from_pcm_to_pcm(mixture, name, kind, full):
+    pcm = (mixture.T * full).numpy().astype(kind)
+    words = f"enhance - -o - sample_rate=16000 channels_in=4 sample_format={name} channels=[1,2,3]"
+    command = [sys.executable, "-m", "torch_rtf", *words.split()]
+    piped = np.frombuffer(subprocess.check_output(command, input=pcm.tobytes()), kind) / full
+    expected = Enhancer(RATE, mode="online")(torch.from_numpy(pcm.T[1:] / full))
+    assert error(expected, piped.astype(float)) < 0.01
+
+
+def test_a_checkpoint_enhances_and_is_evaluated(torch_rtf, mixture):
+    torch.nn.init.normal_((model := FrontEnd(MaskBeamformer())).network.last.weight, std=0.1)
+    model.save("model.pt")
+    assert torch_rtf("enhance", "talk.wav", "--model", "model.pt", "-o", "o/talk.wav") == (0, "")
+    assert error(output("o/talk.wav"), Enhancer(RATE, model=model)(mixture)) < 1e-3
+    write_audio(Path("clean/talk.wav"), model(mixture) + 0.001 * torch.randn(3 * RATE), RATE)
+    Path("a.csv").write_text("input,reference\ntalk.wav,clean/talk.wav\n")
+    words = "evaluate --manifest a.csv -o run method=model method.path=model.pt"
+    assert torch_rtf(*words.split()) == (0, "")
+    assert json.loads(Path("run/rows.jsonl").read_text())["rows"][1]["si_sdr"] > 25
 
 
 def test_odd_names_and_equal_stems(torch_rtf, mixture):

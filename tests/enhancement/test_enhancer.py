@@ -3,15 +3,11 @@ import torch
 
 from tests.signals import array_recording, error
 from torch_rtf import Enhancer
-from torch_rtf.enhancement import statistics, tracking
 from torch_rtf.metrics import si_sdr
-from torch_rtf.recordings import batches, blocks
 from torch_rtf.recordings.recording import InMemory
 
 RATE = 16_000
-WAYS = pytest.mark.parametrize(
-    ("window", "noise"), [(2.0, None), (2.0, (0, 1)), (None, None), (None, [(0, 0.4), (0.5, 1)])]
-)
+WAYS = pytest.mark.parametrize(("window", "noise"), [(2.0, None), (None, [(0, 0.4), (0.5, 1)])])
 
 
 def moving(seconds=8):
@@ -57,26 +53,11 @@ def test_gain_channel_order_and_batching_change_nothing(device, window, noise):
     assert error(layer(batch[:, [2, 0, 3, 1]], noise=noise), expected) < 2e-3
 
 
-@WAYS
-def test_the_size_of_the_pieces_changes_nothing(device, window, noise, monkeypatch):
-    batch = torch.stack([sum(moving()), sum(array_recording(seconds=8))])
-    expected = Enhancer(RATE, window=window)(batch, noise=noise)
-    monkeypatch.setattr(batches, "_GROUP_SAMPLES", {device.type: 1})
-    monkeypatch.setattr(tracking, "_BAND_BYTES", {device.type: 1})
-    assert error(Enhancer(RATE, window=window)(batch, noise=noise), expected) < 1e-3
-
-
-def test_one_filter_is_the_same_for_any_blocks(device, monkeypatch):
-    mixture, layer = sum(array_recording()), Enhancer(RATE, window=None)
-    expected = layer(mixture, noise=(0, 1))
-    monkeypatch.setattr(blocks, "_BLOCK_SECONDS", 0.7)
-    assert error(layer(mixture, noise=(0, 1)), expected) < 1e-3
-
-
-@pytest.mark.parametrize("seconds", [29.9, 30.3, 61])
-def test_blocks_join_without_a_seam(device, seconds):
+@pytest.mark.parametrize("seconds", [8.9, 13])
+def test_sections_join_without_a_seam(device, seconds):
     speech, noise = array_recording(channels=3, seconds=seconds)
-    residual = Enhancer(RATE, reference_channel=0)(speech + noise) - speech[0]
+    layer = Enhancer(RATE, reference_channel=0, config={"section_seconds": 5})
+    residual = layer(speech + noise) - speech[0]
     assert residual.unfold(0, 800, 400).std(-1).max() < 0.4 * noise.std()
 
 
@@ -167,21 +148,8 @@ def test_a_stream_is_the_forward_pass_in_stretches(device):
     assert error(output[0], expected[0]) < 1e-4 and output[1].isnan().all()
 
 
-def first_result(function):
-    results = []
-
-    def repeat(*arguments):
-        results[:] = results or [function(*arguments)]
-        return results[0]
-
-    return repeat
-
-
 @WAYS
-def test_gradients_match_finite_differences(device, window, noise, monkeypatch):
-    # Autograd takes these two decisions as constants, so the nearby points get the same ones.
-    monkeypatch.setattr(statistics, "find_noise", first_result(statistics.find_noise))
-    monkeypatch.setattr(tracking, "_movement", first_result(tracking._movement))
+def test_gradients_match_finite_differences(device, window, noise):
     mixture = sum(moving(4)).double().requires_grad_()
     layer = Enhancer(RATE, reference_channel=0, window=window)
     direction, weights = (

@@ -7,6 +7,7 @@ pytest.importorskip("soundfile")
 pytest.importorskip("pyroomacoustics")
 
 from benchmarks import measured, quality
+from torch_rtf import Enhancer, metrics
 
 CPU = torch.device("cpu")
 
@@ -18,6 +19,20 @@ def test_stoi_on_measured_responses(data, name):
     assert scores["with the interval"] > scores["float64 SciPy"] - 0.5
     assert min(scores["without it"], scores["lead-in cut off"]) > scores["float64 SciPy"] - 3
     assert min(each["no noise"] for each in scenes) > 97
+
+
+@pytest.mark.parametrize(
+    ("mixture", "close", "gain"),
+    [
+        ("aira/noisy-1source_mix", "aira/noisy-1source_dry", 15),
+        ("utterances/kinect", "utterances/kinect_close", 4),
+        ("utterances/cmu", "utterances/cmu_close", 4),
+    ],
+)
+def test_real_recordings_gain(data, mixture, close, gain):
+    waveform, reference = (measured.audio(data / f"{each}.flac") for each in (mixture, close))
+    signals = torch.stack([waveform[0], Enhancer(16_000)(waveform)])
+    assert 100 * metrics.stoi(signals, reference=reference[None], sample_rate=16_000).diff() > gain
 
 
 def test_a_walking_talker_gains(data):

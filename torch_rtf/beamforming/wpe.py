@@ -52,6 +52,13 @@ def prediction_filter(auto: Tensor, cross: Tensor, loading: float = 0.0) -> Tens
     return kernels.hermitian_solve(loaded.matrices, scale(cross, loaded.gain)).movedim(-1, -3)
 
 
+def folded(weights: Tensor, filters: Tensor, delay: int) -> Tensor:
+    """``(beam, freq, channel)`` weights after WPE, as one filter over ``stacked`` frames."""
+    past = -kernels.beamform(filters, weights.conj())
+    skipped = weights.new_zeros(*weights.shape[:-1], (delay - 1) * weights.shape[-1])
+    return torch.cat([past, skipped, weights], -1)
+
+
 def dereverberate(
     specgram: Tensor,
     taps: int,

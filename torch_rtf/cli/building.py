@@ -13,7 +13,6 @@ from torch_rtf.cli.jobs import Options
 from torch_rtf.enhancement.enhancer import Enhancer
 from torch_rtf.files import check_target
 from torch_rtf.io.responses import ResponseSet, read_responses
-from torch_rtf.manifold.rtf_manifold import RTFManifold
 
 
 def device_from(options: Options) -> torch.device:
@@ -27,11 +26,9 @@ def device_from(options: Options) -> torch.device:
         raise ValueError(f"device={name} cannot be used: {cause}. Try device=cpu.") from None
 
 
-def enhancer_from(
-    options: Options, sample_rate: int, manifold: RTFManifold | None = None
-) -> Enhancer:
-    settings = {key: options[key] for key in ("reference_channel", "window", "n_fft")}
-    return Enhancer(sample_rate, manifold=manifold, **settings)
+def enhancer_from(options: Options, sample_rate: int, **models: Any) -> Enhancer:
+    keys = "mode", "dereverberate", "reference_channel", "window", "n_fft", "config"
+    return Enhancer(sample_rate, **models, **{key: options[key] for key in keys})
 
 
 def instantiated(group: str, config: Options, device: torch.device) -> Any:

@@ -21,6 +21,8 @@ def run(words: Sequence[str]) -> int:
         try:
             with ExitStack() as stack:
                 # Loading torch takes longer than a recorder can wait.
+                if request.command == "enhance" and Path("-") in request.inputs:
+                    request.pipe = stack.enter_context(LivePipe(sys.stdin.buffer))
                 if request.command == "meeting" and Path("-") in request.inputs:
                     request.stem = free_stem(Path(request.output), "stdin")
                     backlog = Path(request.output, f"{request.stem}.backlog.pcm")

@@ -1,91 +1,137 @@
 """From an array recording to enhanced speech."""
 
-from collections.abc import Iterator
-from typing import Literal
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
-from torch_rtf import kernels
-from torch_rtf.acoustics.stft import check_n_fft, n_fft_like
-from torch_rtf.checks import check_integer, check_number, check_reference, check_sample_rate
-from torch_rtf.enhancement import tracking
+from torch_rtf.acoustics.resampling import resample
+from torch_rtf.acoustics.stft import STFT, check_n_fft, default_n_fft, n_fft_like
+from torch_rtf.checks import (
+    check_choice,
+    check_flag,
+    check_integer,
+    check_number,
+    check_reference,
+    check_sample_rate,
+    check_tensor,
+)
+from torch_rtf.enhancement.config import EnhancerConfig
 from torch_rtf.enhancement.filters import Filters
-from torch_rtf.enhancement.noise import Intervals, frames_within
-from torch_rtf.enhancement.statistics import covariance_over, found_noise
+from torch_rtf.enhancement.front_end import FrontEnd
+from torch_rtf.enhancement.intervals import Intervals, in_samples, with_hints
+from torch_rtf.enhancement.offline import SectionEnhancer
+from torch_rtf.enhancement.online import EnhancerState, OnlineEnhancer
+from torch_rtf.files import AnyPath
 from torch_rtf.manifold.rtf_manifold import RTFManifold
-from torch_rtf.recordings.batches import as_items, check_channels, in_groups
-from torch_rtf.recordings.blocks import HOPS_PER_FRAME, Block, BlockSTFT
-from torch_rtf.recordings.channel_selection import ChannelSelection
+from torch_rtf.recordings.batches import as_items, check_channels, in_step, without_padding
+from torch_rtf.recordings.health import HealthJudge
 from torch_rtf.recordings.recording import InMemory, Recording
-from torch_rtf.recordings.screening import Screened, screened
+from torch_rtf.recordings.sections import Section, SectionPlan, plan_sections, process_sections
+
+_LONGEST_LATENCY, _SECONDS_PER_READ = 0.064, 10
 
 
 class Enhancer(nn.Module):
-    """Noise covariance, GEVD and MVDR (Sofer et al., 2021, eq. 4-6 and 19), on waveforms.
+    """The people who talk in the foreground, with less noise and reverberation.
+
+    WPE, then a cACG mixture learned from the recording, MVDR steered by GEVD (Sofer et al., 2021,
+    eq. 4-6 and 19), and a mild post-filter. Channels that fail are left out, with a warning.
 
     Args:
         sample_rate: In Hz.
-        reference_channel: The microphone whose speech is estimated. ``"auto"`` takes, for each
-            recording, the one with the best signal-to-noise ratio, or the manifold's if it works.
+        mode: ``"offline"`` for the best result, or ``"online"``, which is causal.
+        dereverberate: ``False`` gives the speech as the reference microphone hears it.
+        model: A trained front-end or its checkpoint, in place of the mixture and its beam.
+        reference_channel: The microphone whose speech is estimated, wherever it works. ``"auto"``
+            takes the one with the best SNR, the manifold's, or online the first.
         manifold: Steers by the room's learned RTFs. It may have another sample rate.
-        window: Seconds of speech statistics behind each filter, so that the talker may move.
-            ``None`` gives one filter for the whole recording.
-        n_fft: Samples in a frame, a multiple of 4. The default is about 128 ms.
+        window: Seconds of speech statistics behind each filter, so that a talker may move.
+            ``None`` gives one filter for each section.
+        n_fft: Samples in a frame, a multiple of 4. By default frames of about 128 and 64 ms are
+            both used, shorter ones if the recording is brief, and online at most 64 ms.
+        config: An ``EnhancerConfig``, or some of its fields.
     """
 
     def __init__(
         self,
         sample_rate: int,
         *,
+        mode: str = "offline",
+        dereverberate: bool = True,
+        model: nn.Module | AnyPath | None = None,
         reference_channel: int | Literal["auto"] = "auto",
         manifold: RTFManifold | None = None,
         window: float | None = 2.0,
         n_fft: int | None = None,
+        config: EnhancerConfig | Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.sample_rate = check_sample_rate(sample_rate)
+        self.mode = check_choice("mode", mode, ("offline", "online"))
+        self.dereverberate = check_flag("dereverberate", dereverberate)
+        self.model = FrontEnd.load(model) if isinstance(model, str | PathLike) else model
+        if model is not None and (mode == "online" or manifold is not None):
+            raise ValueError(
+                "A model is not causal, and has its own steering. Use it offline and alone."
+            )
         if reference_channel != "auto":
             reference_channel = check_integer(
                 'reference_channel, unless "auto",', reference_channel, 0
             )
-        self.reference_channel = reference_channel
+        self.reference_channel, self.manifold = reference_channel, manifold
         self.window = None if window is None else check_number("window", window, 0.25, 60)
-        self.manifold = manifold
-        if manifold is None:
-            self.n_fft = check_n_fft(n_fft, self.sample_rate)
-        elif isinstance(manifold, RTFManifold):
-            self.n_fft = n_fft_like(manifold.n_fft, manifold.sample_rate, self.sample_rate, n_fft)
-        else:
+        self.config = (
+            config if isinstance(config, EnhancerConfig) else EnhancerConfig(**config or {})
+        )
+        self._is_n_fft_fixed = n_fft is not None or manifold is not None
+        if isinstance(manifold, RTFManifold):
+            n_fft = n_fft_like(manifold.n_fft, manifold.sample_rate, self.sample_rate, n_fft)
+        elif manifold is not None:
             raise TypeError("manifold must be an RTFManifold. Open a file with RTFManifold.load.")
+        elif n_fft is None and mode == "online":
+            sizes = (default_n_fft(self.sample_rate, _LONGEST_LATENCY * each) for each in (1, 0.75))
+            n_fft = next(each for each in sizes if each <= _LONGEST_LATENCY * self.sample_rate)
+        self.n_fft = check_n_fft(n_fft, self.sample_rate)
+        self._stft = STFT(self.n_fft)
 
     def forward(
-        self, waveform: Tensor, *, noise: Intervals | None = None, lengths: Tensor | None = None
+        self,
+        waveform: Tensor,
+        *,
+        noise: Intervals | None = None,
+        target: Intervals | None = None,
+        lengths: Tensor | None = None,
     ) -> Tensor:
-        """The speech at the reference microphone, with less noise.
+        """Enhance each item by itself.
 
         Args:
             waveform: ``(..., channel, sample)``. NaN or infinity is an error. In a batch that also
                 has good items, it is a warning, and the bad items come out as NaN.
             noise: ``(start, end)`` in seconds, or a list of those, where every item holds noise
                 alone. By default the noise is found from the recording.
+            target: The same, where one talker speaks. Only that talker is kept.
             lengths: ``(...)``, the valid samples. The output is zero after them.
 
         Returns:
-            ``(..., sample)``, aligned with the waveform. Gradients pass through the covariances and
-            filters. The found noise mask and the judgement of movement are constants to them.
+            ``(..., sample)``, aligned with the waveform. Offline it is differentiable.
         """
-        items, outputs = as_items(waveform), []
-        for group in screened(self._groups(waveform, lengths), self.sample_rate):
-            padding = items.new_zeros(
-                len(group.is_broken), items.shape[-1] - group.recording.samples
-            )
-            outputs.append(torch.cat([*self._stretches(group, noise), padding], -1))
-        output = torch.cat(outputs) if outputs else items[:, 0]
-        return output.reshape(*waveform.shape[:-2], items.shape[-1]).to(waveform.dtype)
+        recordings, samples = without_padding(waveform, lengths), waveform.shape[-1]
+        plans = self._plans([(each, 0) for each in recordings])
+        parts = (
+            self._stretches(*pair, noise, target) for pair in zip(recordings, plans, strict=True)
+        )
+        rows = [pad(row := torch.cat(list(each)), (0, samples - len(row))) for each in parts]
+        output = torch.stack(rows) if rows else as_items(waveform)[:, 0]
+        return output.reshape(*waveform.shape[:-2], samples).to(waveform.dtype)
 
     def reference_of(self, waveform: Tensor, *, lengths: Tensor | None = None) -> Tensor:
-        """The channel whose speech :meth:`forward` estimates.
+        """The channel whose speech :meth:`forward` estimates for most of each item.
 
         Args:
             waveform: ``(..., channel, sample)``. NaN is treated as in :meth:`forward`.
@@ -94,13 +140,16 @@ class Enhancer(nn.Module):
         Returns:
             ``(...)``, counted from 0.
         """
-        groups = screened(self._groups(waveform, lengths), self.sample_rate)
-        none = waveform.new_zeros(0, dtype=torch.int64)
-        references = torch.cat([none, *(self._reference(each.selection) for each in groups)])
+        plans = self._plans([(each, 0) for each in without_padding(waveform, lengths)])
+        references = waveform.new_tensor([each.reference for each in plans], dtype=torch.int64)
         return references.reshape(waveform.shape[:-2])
 
     def stream(
-        self, recording: Recording | Tensor, *, noise: Intervals | None = None
+        self,
+        recording: Recording | Tensor,
+        *,
+        noise: Intervals | None = None,
+        target: Intervals | None = None,
     ) -> tuple[Tensor, Iterator[Tensor]]:
         """:meth:`forward`'s output a stretch at a time, in bounded memory.
 
@@ -108,6 +157,7 @@ class Enhancer(nn.Module):
             recording: Items that are read in pieces, such as open audio files, or a
                 ``(..., channel, sample)`` waveform. NaN is treated as in :meth:`forward`.
             noise: As in :meth:`forward`.
+            target: Likewise.
 
         Returns:
             The ``(item,)`` references, and consecutive ``(item, sample)`` stretches. A waveform's
@@ -115,62 +165,130 @@ class Enhancer(nn.Module):
         """
         if isinstance(recording, Tensor):
             batch, dtype = recording.shape[:-2], recording.dtype
-            references, parts = self.stream(InMemory(as_items(recording)), noise=noise)
+            references, parts = self.stream(
+                InMemory(as_items(recording)), noise=noise, target=target
+            )
             return references.reshape(batch), (p.reshape(*batch, -1).to(dtype) for p in parts)
-        (group,) = screened([recording], self.sample_rate)
-        check_channels(group.selection.quality.shape[-1])
-        return self._reference(group.selection), self._stretches(group, noise)
+        first = recording.read(0, 1)
+        plans = self._plans([(recording, item) for item in range(len(first))])
+        references = first.new_tensor([each.reference for each in plans], dtype=torch.int64)
+        return references, in_step([self._stretches(recording, p, noise, target) for p in plans])
 
-    @staticmethod
-    def _groups(waveform: Tensor, lengths: Tensor | None) -> list[Recording]:
-        return list(map(InMemory, in_groups(as_items(waveform), lengths, waveform.shape[:-2])))
+    def _check(self, name: str, signal: Tensor) -> tuple[int | None, int | None]:
+        """The reference that was asked for, and the one that is preferred."""
+        check_channels(channels := signal.shape[-2])
+        preferred = 0 if self.mode == "online" else None
+        if self.manifold is not None:
+            self.manifold.check_signal(name, signal, channels)
+            preferred = self.manifold.reference_channel
+        is_auto = self.reference_channel == "auto"
+        return None if is_auto else check_reference(self.reference_channel, channels), preferred
 
-    def _stretches(self, group: Screened, noise: Intervals | None) -> Iterator[Tensor]:
-        recording, selection, is_broken = group
-        parts = self._enhance(recording, selection, self._spans(noise, recording.samples))
-        if not is_broken.any():
-            return parts
-        return (each.masked_fill(is_broken[:, None], torch.nan) for each in parts)
+    def _plans(self, items: Sequence[tuple[Recording, int]]) -> list[SectionPlan]:
+        plans, seconds = [], self.config.section_seconds
+        for recording, item in items:
+            asked, preferred = self._check("The recording", recording.read(0, 1))
+            options: Any = {"item": item, "reference": asked, "preferred": preferred}
+            plans.append(plan_sections(recording, self.sample_rate, seconds=seconds, **options))
+        if broken := sum(not math.isfinite(each.level) for each in plans):
+            if broken == len(plans):
+                raise ValueError(
+                    "waveform holds NaN or infinite samples. Repair or cut them first."
+                )
+            message = f"{broken} of {len(plans)} items hold NaN or infinite samples and give NaN."
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        return plans
 
-    def _spans(self, noise: Intervals | None, samples: int) -> list[range] | None:
-        return (
-            None if noise is None else frames_within(noise, samples, self.sample_rate, self.n_fft)
+    def _stretches(
+        self,
+        recording: Recording,
+        plan: SectionPlan,
+        noise: Intervals | None,
+        target: Intervals | None,
+    ) -> Iterator[Tensor]:
+        named = {"noise": noise, "target": target}
+        spans = [in_samples(*pair, recording.samples, self.sample_rate) for pair in named.items()]
+        if any(spans) and (self.mode == "online" or self.model is not None):
+            raise ValueError("noise and target need the offline mode, and no model.")
+        first = recording.read(0, 1)[plan.item]
+        if not math.isfinite(plan.level):
+            return iter([first.new_full([recording.samples], torch.nan)])
+        if self.mode == "online":
+            return self._causal(recording, plan.item)
+        for notice in plan.notices:
+            warnings.warn(notice, stacklevel=3)
+
+        def enhanced(waveform: Tensor, section: Section) -> Tensor:
+            manifold = self.manifold if len(waveform) == len(first) else None
+            filters = Filters(self.config, section.reference_row, manifold)
+            options = self.n_fft, self._is_n_fft_fixed, self.window, self.dereverberate
+            engine = SectionEnhancer(filters, self.sample_rate, *options)
+            if self.model is not None and len(waveform) > 1:
+                return self._by_model(
+                    self.model, engine.dereverberated(waveform), section.reference_row
+                )
+            longer, hints = with_hints(recording, plan, section, waveform, spans, self.sample_rate)
+            return engine(longer, hints)[-waveform.shape[-1] :]
+
+        return process_sections(recording, plan, enhanced)
+
+    def _by_model(self, model: Callable[..., Tensor], waveform: Tensor, reference: int) -> Tensor:
+        """It estimates the speech at its first channel, at its own rate."""
+        rates = self.sample_rate, getattr(model, "sample_rate", self.sample_rate)
+        output = model(resample(waveform.roll(-reference, 0)[None].float(), *rates))[0]
+        return resample(output, *rates[::-1])[: waveform.shape[-1]].to(waveform.dtype)
+
+    def _causal(self, recording: Recording, item: int) -> Iterator[Tensor]:
+        state, size = None, _SECONDS_PER_READ * self.sample_rate
+        for start in range(0, recording.samples, size):
+            samples, state = self.step(
+                recording.read(start, min(start + size, recording.samples))[item], state
+            )
+            yield samples
+        yield self.flush(state)
+
+    def _online(self, like: Tensor) -> OnlineEnhancer:
+        if self.mode != "online":
+            raise ValueError('step and flush need mode="online".')
+        asked, preferred = self._check("chunk", like)
+        judge = HealthJudge(self.sample_rate, reference=preferred if asked is None else asked)
+        filters = Filters(self.config, 0, self.manifold)
+        return OnlineEnhancer(
+            filters, self.sample_rate, self._stft, judge, self.window, self.dereverberate
         )
 
-    def _reference(self, found: ChannelSelection) -> Tensor:
-        channels = found.quality.shape[-1]
-        if self.manifold is not None:
-            self.manifold.check_signal("The recording", found.level, channels)
-        if self.reference_channel == "auto":
-            return found.best(None if self.manifold is None else self.manifold.reference_channel)
-        channel = check_reference(self.reference_channel, channels)
-        return torch.full_like(found.level, channel, dtype=torch.int64)
+    @property
+    def latency(self) -> float:
+        """Online, the most seconds from a sample's arrival until its output: one frame."""
+        return self.n_fft / self.sample_rate
 
-    def _enhance(
-        self, recording: Recording, found: ChannelSelection, spans: list[range] | None
-    ) -> Iterator[Tensor]:
-        hop, reference = self.n_fft // HOPS_PER_FRAME, self._reference(found)
-        subblock, context = 1, 0
-        if self.window is not None:
-            subblock = max(1, round(self.window * self.sample_rate / hop / (2 * tracking.REACH)))
-            context = tracking.REACH
-        stft = BlockSTFT(recording, self.sample_rate, self.n_fft, subblock, context, found.level)
-        psd_n = None if spans is None else covariance_over(stft, spans)
-        if self.window is None:
-            psd_x = covariance_over(stft, [range(stft.frames)])
-            psd_n = found_noise(stft) if psd_n is None else psd_n
-            weights = Filters(psd_n[:, None], reference, self.manifold).design(psd_x[:, None])[:, 0]
+    def step(
+        self, chunk: Tensor, state: EnhancerState | None = None
+    ) -> tuple[Tensor, EnhancerState]:
+        """Enhance the next part of a stream. Chunks of any size give the same result.
 
-        def beam(block: Block) -> Tensor:
-            specgram = stft.specgram(block)
-            if self.window is None:
-                return kernels.beamform(specgram[..., block.core_slice], weights)
-            local = found_noise(stft, block) if psd_n is None else psd_n
-            filters = Filters(local[:, None], reference, self.manifold)
-            return tracking.track(specgram, filters, subblock, block.core_slice, stft.speech_bins)
+        Args:
+            chunk: ``(channel, sample)``, of any length.
+            state: From the last step, or ``None`` at the start. It is left as it was.
 
-        return stft.synthesise(map(beam, stft.blocks))
+        Returns:
+            The ``(sample,)`` that are now final, aligned with the stream, and the next state.
+        """
+        check_tensor("waveform", chunk, ("channel", "sample"))
+        if chunk.ndim > 2 or (state is not None and len(state.waiting) != len(chunk)):
+            raise ValueError(
+                f"chunk is {tuple(chunk.shape)}, but it must be (channel, sample) of one stream, "
+                "with the same channels throughout."
+            )
+        if not chunk.isfinite().all():
+            raise ValueError("chunk holds NaN or infinite samples. The state is as it was.")
+        online, chunk = self._online(chunk), chunk.detach().float()
+        return online.step(chunk, state or online.start(chunk))
+
+    def flush(self, state: EnhancerState | None) -> Tensor:
+        """The last ``(sample,)`` of a stream, after which the output is as long as the input."""
+        return torch.zeros(0) if state is None else self._online(state.waiting).flush(state)
 
     def extra_repr(self) -> str:
-        names = "sample_rate", "reference_channel", "window", "n_fft"
+        names = "sample_rate", "mode", "dereverberate", "reference_channel", "window", "n_fft"
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)

@@ -1,94 +1,105 @@
-"""Following a talker who moves, with filters from sliding windows.
+"""A beam that follows a talker who moves, with filters from sliding windows.
 
-A window sees less speech than the whole block, so its filter is noisier. It takes over only as
-far as it lets the talker through better, which leaves a still talker with one steady filter.
+A window sees less speech than the whole section, so its filter is noisier. It takes over only where
+it lets the talker through better, which leaves a still talker with one steady filter.
 """
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torch_rtf import kernels
 from torch_rtf.beamforming.covariance import psd
-from torch_rtf.enhancement.filters import Filters, beam_power
-from torch_rtf.numerics import matmul
+from torch_rtf.enhancement.filters import Filters
+from torch_rtf.numerics import DEFAULT_LOADING, matmul
 
-#: Sub-blocks on either side of a node that its window covers.
-REACH = 2
-# The whole block's share in each window. It steers through the talker's pauses.
+# Sub-blocks on either side of a node that its window covers.
+_REACH = 2
+# The whole section's share in each window. It steers through the talker's pauses.
 _LONG_TERM_WEIGHT = 0.05
-# Still talkers gain about 0.05 dB from a window's own filter, by overfitting; walking ones 1 to 3.
-_GAIN_DB = (0.2, 0.6)
-_PROBES = 32
+_PROBES, _BAND_VALUES = 32, 1 << 14
 # Bins count as speech above this ratio of the beam's power to its noise.
 _SPEECH_RATIO = 3
-# On the CPU, the windows' covariances are made a band at a time, so that they stay in cache.
-_BAND_BYTES = {"cpu": 4 << 20}
 
 
-def _as_subblocks(specgram: Tensor, subblock: int) -> Tensor:
-    """``(item, subblock, channel, freq, frame)``"""
-    return specgram.unflatten(-1, (-1, subblock)).movedim(-2, 1)
+def _in_subblocks(frames: Tensor, size: int) -> Tensor:
+    """``(subblock, ..., freq, frame)``, with silence at the end."""
+    padded = pad(frames.mT, (0, 0, 0, -frames.shape[-1] % size)).mT
+    return padded.unflatten(-1, (-1, size)).movedim(-2, 0)
 
 
-def _window_covariances(specgram: Tensor, subblock: int, nodes: range) -> Tensor:
-    """Node ``n`` lies where subblock ``n`` begins."""
-    subblocks = torch.view_as_real(psd(_as_subblocks(specgram, subblock)))
-    count = subblocks.shape[1]
-    centres = torch.arange(count, dtype=subblocks.dtype, device=subblocks.device) + 0.5
-    distances = centres - torch.arange(nodes.start, nodes.stop, device=subblocks.device)[:, None]
-    near = (REACH + 0.5 - distances.abs()).clamp(min=0)
+def _window_covariances(specgram: Tensor, mask: Tensor, size: int) -> Tensor:
+    """``(node, freq, channel, channel)``. Node ``n`` lies where sub-block ``n`` begins."""
+    (sums,), _ = kernels.outer_sums(_in_subblocks(specgram, size), [_in_subblocks(mask, size)])
+    pairs, count = torch.view_as_real(sums), len(sums)
+    nodes = torch.arange(count + 1, dtype=pairs.dtype, device=pairs.device)
+    near = (_REACH + 0.5 - (nodes[:-1] + 0.5 - nodes[:, None]).abs()).clamp(min=0)
     windows = near / near.sum(-1, True) * (1 - _LONG_TERM_WEIGHT) + _LONG_TERM_WEIGHT / count
     return torch.view_as_complex(
-        matmul(windows, subblocks.flatten(2)).unflatten(2, subblocks.shape[2:])
+        matmul(windows / size, pairs.flatten(1)).unflatten(1, pairs.shape[1:])
     )
 
 
 @torch.no_grad()
-def _movement(psd_x: Tensor, overall: Tensor, filters: Filters, bins: slice) -> Tensor:
-    """``(item, node)``, from 0 to 1: how far each window's filter should replace the steady one."""
-    pair, steady = filters.solve(psd_x, bins), filters.solve(overall[:, :, bins], bins).vector
+def _gains_db(windows: Tensor, steady: Tensor, psd_n: Tensor) -> Tensor:
+    """``(node,)``: how far each window's own filter raises the SNR over the steady one."""
+    pair = kernels.principal_eigenpair(windows, psd_n.expand_as(windows), DEFAULT_LOADING)
     local = pair.value * pair.gain
-    steady = beam_power(steady, psd_x) / beam_power(steady, filters.psd_n[:, :, bins])
+    usual = Filters.passed(steady, windows) / Filters.passed(steady, psd_n)
     speech = (1 - _SPEECH_RATIO / local).nan_to_num(0).clamp(0, 1)
-    gains = (10 * (local / steady).log10()).nan_to_num(0, 0, 0)
-    gain = (gains * speech).sum(-1) / (speech.sum(-1) + 1)
-    return ((gain - _GAIN_DB[0]) / (_GAIN_DB[1] - _GAIN_DB[0])).clamp(0, 1)
+    gains = (10 * (local / usual).log10()).nan_to_num(0, 0, 0)
+    return (gains * speech).sum(-1) / (speech.sum(-1) + 1)
 
 
-def _window_filters(specgram: Tensor, filters: Filters, subblock: int, nodes: range) -> Tensor:
-    items, channels, bins, _ = specgram.shape
-    size = items * len(nodes) * channels**2 * specgram.element_size()
-    width = 64 * max(1, _BAND_BYTES.get(specgram.device.type, 1 << 30) // size // 64)
-    starts = range(0, bins - 1, bins if filters.manifold else width)
-    bands = map(slice, starts, [*starts[1:], bins])
-    parts = [
-        filters.beams(_window_covariances(specgram[:, :, b], subblock, nodes), b) for b in bands
-    ]
-    return filters.spare_clean_speech(*(torch.cat(each, 2) for each in zip(*parts, strict=True)))
+def _crossfaded(specgram: Tensor, weights: Tensor, size: int) -> Tensor:
+    """Each sub-block fades from the filter at its start to the one at its end."""
+    ends = torch.stack([weights[:-1], weights[1:]], 1)
+    beams = torch.view_as_real(kernels.beamform(_in_subblocks(specgram, size), ends).mT)
+    fade = (torch.arange(size, dtype=beams.dtype, device=beams.device) + 0.5) / size
+    beam = torch.view_as_complex(torch.lerp(beams[:, 0], beams[:, 1], fade[:, None, None]))
+    return beam.flatten(0, 1)[: specgram.shape[-1]].T
 
 
-def _crossfade(specgram: Tensor, weights: Tensor, subblock: int) -> Tensor:
-    """Each subblock fades from the filter at its start to the one at its end."""
-    ends = torch.stack([weights[:, :-1], weights[:, 1:]], 2)
-    beams = torch.view_as_real(kernels.beamform(_as_subblocks(specgram, subblock), ends).mT)
-    fade = (torch.arange(subblock, dtype=beams.dtype, device=beams.device) + 0.5) / subblock
-    beam = torch.lerp(beams[:, :, 0], beams[:, :, 1], fade[:, None, None])
-    return torch.view_as_complex(beam).flatten(1, 2).mT
+def _subblock(window: int | None) -> int:
+    return max(1, (window or 0) // (2 * _REACH))
 
 
-def track(
-    specgram: Tensor, filters: Filters, subblock: int, core: slice, speech_bins: range
-) -> Tensor:
-    """The beam over the ``core`` frames of ``(item, channel, freq, time)``, in whole subblocks."""
-    nodes = range(core.start // subblock, core.stop // subblock + 1)
-    overall = psd(specgram).unsqueeze(1)
-    probes = slice(speech_bins.start, speech_bins.stop, -(-len(speech_bins) // _PROBES))
-    probed = _window_covariances(specgram[:, :, probes], subblock, nodes)
-    movement = _movement(probed, overall, filters, probes)
-    steady = filters.design(overall)
-    if not movement.any():
-        return kernels.beamform(specgram[..., core], steady[:, 0])
-    local = _window_filters(specgram, filters, subblock, nodes)
-    return _crossfade(
-        specgram[..., core], steady + (local - steady) * movement[..., None, None], subblock
-    )
+def weights_for(
+    specgram: Tensor, mask: Tensor, filters: Filters, window: int | None, speech_bins: slice
+) -> tuple[Tensor, Tensor]:
+    """``(node, freq, channel)`` weights towards a mask, and the power of the noise that they pass.
+
+    ``window`` is in frames. Without one, or if no one moves, there is one node.
+    """
+    psd_s, psd_n = psd(specgram[None], torch.stack([mask.T, 1 - mask.T]).mT)
+    weights = steady = filters.mvdr(psd_s, psd_n)[None]
+    share = mask.mean(-1)[:, None, None]
+    psd_x, size = share * psd_s + (1 - share) * psd_n, _subblock(window)
+    if window is not None and specgram.shape[-1] > window:
+        probes = slice(speech_bins.start, speech_bins.stop, speech_bins.stop // _PROBES + 1)
+        with torch.no_grad():
+            windows = _window_covariances(specgram[:, probes], mask[probes], size)
+            moved = (
+                _gains_db(windows, steady[0, probes], psd_n[probes]) > filters.config.movement_db
+            )
+        if moved.any():
+            # A band at a time, which bounds the memory. A manifold needs all bins at once.
+            width = len(mask) if filters.manifold else _BAND_VALUES // len(specgram) ** 2 + 1
+            bands = zip(
+                specgram.split(width, 1), mask.split(width), psd_n.split(width), strict=True
+            )
+            local = [filters.mvdr(_window_covariances(x, m, size), noise) for x, m, noise in bands]
+            weights = torch.where(moved[:, None, None], torch.cat(local, 1), steady)
+    weights = filters.sparing_clean_speech(weights, psd_x, psd_n)
+    return weights, filters.passed(weights, psd_n)
+
+
+def beam_of(
+    specgram: Tensor, weights: Tensor, noise: Tensor, window: int | None
+) -> tuple[Tensor, Tensor]:
+    """The ``(freq, time)`` beam of :func:`weights_for`'s nodes, and its noise in each frame."""
+    if len(weights) == 1:
+        return kernels.beamform(specgram, weights[0]), noise.T
+    size = _subblock(window)
+    by_frame = (noise[:-1] + noise[1:]).repeat_interleave(size, 0)[: specgram.shape[-1]].T / 2
+    return _crossfaded(specgram, weights, size), by_frame

@@ -1,15 +1,18 @@
-"""Enhancing from file to file."""
+"""Enhancing from file to file, and from pipe to pipe."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import torch
 
 from torch_rtf.enhancement.enhancer import Enhancer
-from torch_rtf.enhancement.noise import Intervals
+from torch_rtf.enhancement.intervals import Intervals
 from torch_rtf.files import AnyPath, check_target
 from torch_rtf.io.folders import AUDIO_SUFFIXES
-from torch_rtf.io.reading import AudioFiles
+from torch_rtf.io.pcm import as_pcm, read_pcm
+from torch_rtf.io.pipe import LivePipe
+from torch_rtf.io.reading import AudioFiles, pick_channels
 from torch_rtf.io.writing import SUFFIXES, audio_writer, is_result, not_ours
 
 # A smaller file is a placeholder, such as mktemp makes, and not a recording.
@@ -35,11 +38,12 @@ def names_one_file(output: str, recordings: int) -> bool:
 
 @torch.no_grad()
 def write_enhanced(
-    target: AnyPath,
+    output: AnyPath,
     enhancer: Enhancer,
     recording: AudioFiles,
     *,
     noise: Intervals | None = None,
+    target: Intervals | None = None,
     overwrite: bool = False,
     keep: Iterable[AnyPath] = (),
     progress: Callable[[float], object] = lambda _: None,
@@ -47,10 +51,11 @@ def write_enhanced(
     """Enhance a recording of any length into a file, in bounded memory.
 
     Args:
-        target: A ``.wav`` or ``.flac`` file. Only an earlier result is replaced.
+        output: A ``.wav`` or ``.flac`` file. Only an earlier result is replaced.
         enhancer: For the recording's sample rate.
         recording: With at least two channels.
         noise: As for :class:`Enhancer`.
+        target: Likewise.
         overwrite: Also replace a file that is not an earlier result.
         keep: Files that are never replaced, beside the recording's own.
         progress: Called with the seconds of each stretch that is written.
@@ -58,7 +63,7 @@ def write_enhanced(
     Returns:
         The reference channel, counted among the recording's picked channels.
     """
-    path, rate = Path(target), recording.sample_rate
+    path, rate = Path(output), recording.sample_rate
     check_target(path, [*recording.paths, *map(Path, keep)])
     is_taken = path.exists() and path.stat().st_size >= _SMALLEST_RECORDING
     if is_taken and not (overwrite or is_result(path, or_untagged=True)):
@@ -71,8 +76,39 @@ def write_enhanced(
     if enhancer.sample_rate != rate:
         raise ValueError(f"{recording.name} is at {rate} Hz. Make the Enhancer for that rate.")
     with audio_writer(path, rate, samples=recording.samples, is_result=True) as append:
-        references, stretches = enhancer.stream(recording, noise=noise)
+        references, stretches = enhancer.stream(recording, noise=noise, target=target)
         for (stretch,) in stretches:
             append(stretch)
             progress(len(stretch) / rate)
     return int(references)
+
+
+def pipe_enhanced(
+    source: LivePipe | BinaryIO,
+    sink: BinaryIO,
+    enhancer: Enhancer,
+    present: int,
+    *,
+    channels: Sequence[int] | None = None,
+    sample_format: str = "s16le",
+    device: torch.device | str = "cpu",
+) -> None:
+    """Enhance raw PCM as it arrives, into mono PCM of the same format and length.
+
+    Args:
+        source: Interleaved samples, as for ``read_pcm``.
+        sink: It is flushed after each chunk.
+        enhancer: An online one.
+        present: How many channels are interleaved.
+        channels: Those to use, counted from 0.
+        sample_format: As for ``read_pcm``.
+        device: Where the enhancer runs.
+    """
+    chunks, state = read_pcm(source, present, sample_format=sample_format), None
+    picked = pick_channels(channels, present, "Standard input")
+    for chunk in chunks:
+        samples, state = enhancer.step(chunk[picked].to(device), state)
+        sink.write(as_pcm(samples, sample_format))
+        sink.flush()
+    sink.write(as_pcm(enhancer.flush(state), sample_format))
+    sink.flush()

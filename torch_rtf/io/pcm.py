@@ -1,4 +1,4 @@
-"""Raw audio from a pipe."""
+"""Raw audio from and to a pipe."""
 
 import warnings
 from collections.abc import Iterator
@@ -27,6 +27,11 @@ _BYTES_JUDGED, _EVERY_WIDTH = 12_000, 12
 # Low-order bytes that are taken for high-order ones are noise at full scale, whose RMS is 0.58.
 # That is so of at least half of the misread samples, and no recording of a room is as loud.
 _MISREAD_RMS = 0.35
+
+
+def _named(sample_format: str) -> str:
+    name = _ALSA_NAMES.get(str(sample_format).upper(), str(sample_format).lower())
+    return check_choice("sample_format", name, tuple(SAMPLE_FORMATS))
 
 
 def _decoded(data: bytes, sample_format: str) -> np.ndarray:
@@ -104,6 +109,16 @@ def read_pcm(
     Returns:
         ``(channel, sample)`` float32 chunks of up to 16,384 samples, with full scale at 1.
     """
-    name = _ALSA_NAMES.get(str(sample_format).upper(), str(sample_format).lower())
-    check_choice("sample_format", name, tuple(SAMPLE_FORMATS))
-    return _chunks(stream, check_integer("channels", channels, 1, MOST_CHANNELS), name)
+    return _chunks(
+        stream, check_integer("channels", channels, 1, MOST_CHANNELS), _named(sample_format)
+    )
+
+
+def as_pcm(samples: Tensor, sample_format: str = "s16le") -> bytes:
+    """``(sample,)`` in one of :func:`read_pcm`'s formats. Integers are limited to full scale."""
+    name, values = _named(sample_format), samples.double().numpy(force=True)
+    if name == "f32le":
+        return values.astype("<f4").tobytes()
+    full = 2 ** (23 if name == "s24_32le" else 8 * SAMPLE_FORMATS[name] - 1)
+    words = np.rint(values * full).clip(-full, full - 1).astype("<i4")
+    return words.view(np.uint8).reshape(-1, 4)[:, : SAMPLE_FORMATS[name]].tobytes()

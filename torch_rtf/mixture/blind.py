@@ -70,7 +70,7 @@ def _embedding(z: Tensor, is_heard: Tensor, size: int) -> Tensor:
     return _unit(rows) * rows.norm(dim=-1, keepdim=True).sqrt()
 
 
-def _by_frame(z: Tensor, is_heard: Tensor, sources: int) -> Tensor:
+def masks_by_frame(z: Tensor, is_heard: Tensor, sources: int) -> Tensor:
     """``(..., source, 1, time)`` masks, from spherical k-means with seeds far apart."""
     points = _embedding(z, is_heard, sources - 1)
     remoteness, centres = points.square().sum(-2, keepdim=True), points.mT[..., :0, :]
@@ -132,7 +132,7 @@ def _labels(vectors: Tensor, is_silent: Tensor, power: Tensor, sources: int) -> 
     z, is_heard = Directions(vectors, is_silent, power), ~is_silent.all(-2, keepdim=True)
     shape = *is_silent.shape[:-2], sources, is_silent.shape[-1]
     em = Steps(z, vectors.new_ones(shape, dtype=real_dtype(vectors)), "cacg")
-    starts = _by_frame(vectors, is_heard, sources), _by_bin(z, is_heard, em.activity)
+    starts = masks_by_frame(vectors, is_heard, sources), _by_bin(z, is_heard, em.activity)
     (first, one), (second, other) = (em.expect(em.fit(s, _TRIAL_STEPS)[0]) for s in starts)
     salience = _salience(power)
     is_first = ((one - other) * salience).sum((-2, -1)) >= 0

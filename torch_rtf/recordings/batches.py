@@ -1,15 +1,12 @@
-"""A batch of waveforms as groups of equally long items."""
+"""A batch of waveforms as separate recordings."""
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from torch_rtf.checks import MOST_CHANNELS, check_tensor
-
-# On the CPU, a group is about what the cache holds.
-_GROUP_SAMPLES = {"cpu": 1 << 20}
+from torch_rtf.recordings.recording import InMemory, Recording
 
 
 def check_channels(channels: int) -> None:
@@ -34,10 +31,10 @@ def as_items(waveform: Tensor) -> Tensor:
     return waveform.reshape(-1, *waveform.shape[-2:]).to(dtype)
 
 
-def in_groups(items: Tensor, lengths: Tensor | None, batch: torch.Size) -> Iterator[Tensor]:
-    """Runs of items in their order, without their padding."""
-    count, channels, samples = items.shape
-    valid = [samples] * count
+def without_padding(waveform: Tensor, lengths: Tensor | None) -> list[Recording]:
+    """Each item of ``(..., channel, sample)`` as a recording of its own."""
+    items, batch, samples = as_items(waveform), waveform.shape[:-2], waveform.shape[-1]
+    valid = [samples] * len(items)
     if lengths is not None:
         check_tensor("lengths", lengths)
         valid = lengths.flatten().tolist()
@@ -45,9 +42,15 @@ def in_groups(items: Tensor, lengths: Tensor | None, batch: torch.Size) -> Itera
             raise ValueError(
                 f"lengths must have the shape {tuple(batch)} and lie from 1 to {samples}."
             )
-    start = 0
-    for length, run in groupby(valid):
-        stop = start + len(list(run))
-        size = _GROUP_SAMPLES.get(items.device.type, 1 << 26) // (channels * length)
-        yield from items[start:stop, :, :length].split(max(1, size))
-        start = stop
+    return [InMemory(item[None, :, :length]) for item, length in zip(items, valid, strict=True)]
+
+
+def in_step(streams: Sequence[Iterator[Tensor]]) -> Iterator[Tensor]:
+    """``(item, sample)`` stretches, from equally long streams that are cut differently."""
+    streams = [filter(len, each) for each in streams]
+    waiting = [next(each, None) for each in streams]
+    while own := [each for each in waiting if each is not None]:
+        count = min(map(len, own))
+        yield torch.stack([each[:count] for each in own])
+        pairs = zip(own, streams, strict=True)
+        waiting = [each[count:] if len(each) > count else next(rest, None) for each, rest in pairs]

@@ -1,0 +1,2 @@
+defaults: [enhancer, _self_]
+_target_: torch_rtf.evaluation.methods.Targeted
