@@ -13,7 +13,9 @@ diarization:             # help(torch_rtf.DiarizationConfig) explains these; nul
   pause: null
   hold: null
   moving: null
+  path: null
   explained: null
+  leakage: null
   newcomer: null
   focus: null
   same_voice: null

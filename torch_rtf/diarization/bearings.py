@@ -24,7 +24,7 @@ _LAGS = 4096
 # Delays are compared at about so many positions, and misfits this close are as good as equal.
 _TRIED, _AS_WELL = 36, 0.05
 # A direction counts if it has this share of the salient bins, at the strongest one's frequencies.
-_EM_STEPS, _LEAST_SHARE, _SAME_BINS = 10, 0.08, 0.85
+_EM_STEPS, _LEAST_SHARE = 10, 0.08
 MISFIT = (
     "The recording does not fit the geometry or dictionary: check the microphones' order and "
     "positions. Speakers are found from the recording alone, and get no azimuths."
@@ -124,7 +124,8 @@ class Locator:
     def locate(self, scatter: Tensor, whitener: Tensor, channels: list[int]) -> Bearings:
         """From ``(place, freq, channel, channel)`` whitened scatter over these channels."""
         entries = self._entries(channels)[1:]
-        scatter, whitener = scatter[:, : entries.shape[1]], whitener[: entries.shape[1]]
+        bins = entries.shape[1]
+        scatter, whitener = scatter[:, :bins].to(entries), whitener[:bins].to(entries)
         counts = trace(scatter)
         weights = counts / (counts + counts.mean(1, keepdim=True)).clamp(min=1e-9)
         vectors = times(places.root_of(whitener), _principal(scatter))
@@ -160,11 +161,8 @@ class Locator:
         zones = salience.new_tensor(self._separation[peaks] <= _SEAT_REACH / 2)
         masks = matmul(zones, posteriors[1:].mT.flatten(1)).unflatten(1, salience.T.shape)
         if len(peaks):
-            # Two talkers take turns in each bin. An echo or a grating lobe has bins of its own.
-            counts = masks.sum(1) + 1e-9
-            top, totals = counts[int(pooled[peaks].argmax())], counts.sum(1)
-            common = (counts * top / (counts + top)).sum(1) * (1 / totals + 1 / top.sum())
-            masks = masks[common > _SAME_BINS]
+            is_talker = places.same_bins(masks.sum(1).numpy(force=True))[pooled[peaks].argmax()]
+            masks = masks[is_talker.tolist()]
         return pad(masks, (0, len(features.salience) - len(salience))).mT
 
 

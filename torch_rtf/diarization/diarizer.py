@@ -15,8 +15,8 @@ from torch_rtf.diarization.frames import Frames
 from torch_rtf.diarization.offline import OfflineDiarizer
 from torch_rtf.diarization.online import OnlineDiarizer
 from torch_rtf.diarization.parts import Embedding, Parts
-from torch_rtf.diarization.segments import Diarization, Segment, Speaker
-from torch_rtf.diarization.stream import StreamState, joined, step
+from torch_rtf.diarization.segments import Diarization, Segment, Speaker, joined
+from torch_rtf.diarization.stream import BLOCKS_AT_ONCE, StreamState, step
 from torch_rtf.diarization.voices import embed, is_installed
 from torch_rtf.mixture.dictionary import SpatialDictionary
 from torch_rtf.mixture.place_graph import MOST_PLACES
@@ -27,7 +27,6 @@ from torch_rtf.recordings.typed_state import flattened, restored
 
 # More would be a waveform with its axes swapped.
 _MOST_CHANNELS = 256
-_BLOCKS_PER_READ = 50
 
 
 class Diarizer(nn.Module):
@@ -174,7 +173,7 @@ class Diarizer(nn.Module):
         if self.mode == "online":
             if segments is not None:
                 raise ValueError("A given diarization needs the offline mode.")
-            parts, state, size = [], None, _BLOCKS_PER_READ * self.frames.block
+            parts, state, size = [], None, BLOCKS_AT_ONCE * self.frames.block
             for start in range(0, recording.samples, size):
                 chunk = recording.read(start, min(start + size, recording.samples))[0]
                 part, state = self.step(chunk, state)

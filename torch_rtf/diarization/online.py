@@ -11,13 +11,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from torch_rtf.diarization.bearings import MISFIT, Bearings
-from torch_rtf.diarization.listening import Listener, ListenerState
+from torch_rtf.diarization.listening import Block, Listener, ListenerState
 from torch_rtf.diarization.parts import Parts, speaker_at, thinned
-from torch_rtf.diarization.segments import Diarization, Direction, Segment, Speaker, name_of
-from torch_rtf.diarization.tracking import Tracker, is_moving, is_speech, track
+from torch_rtf.diarization.segments import Diarization, Direction, Segment, Speaker, joined, name_of
+from torch_rtf.diarization.tracking import Tracker, is_moving, is_speech, track, unpacked
 from torch_rtf.diarization.turns import MOST_SPEAKERS, latched
 from torch_rtf.mixture import places
-from torch_rtf.recordings.health import HealthJudge, HealthState
 
 # In frames, centred on each frame as far as the block reaches.
 _SMOOTHING = 9
@@ -59,10 +58,19 @@ class DiarizerState(NamedTuple):
     frame: Tensor  #: the next to be decided
 
 
+def _on_working(tracker: Tracker, block: Block) -> Tracker:
+    """A channel that fails stays out once there are places, which know nothing of it."""
+    used, working = tracker.channels.tolist(), block.working
+    if len(working) < 2 or used == thinned(working):
+        return tracker
+    if len(kept := [each for each in used if each in working]) < 2 or len(tracker.owners) == 1:
+        return Tracker.start(thinned(working), len(tracker.whitener))
+    return tracker if kept == used else tracker.rewhitened(kept)
+
+
 class OnlineDiarizer:
     def __init__(self, parts: Parts) -> None:
         self._parts, self._listener = parts, Listener(parts)
-        self._judge = HealthJudge(parts.frames.sample_rate)
 
     def start(
         self,
@@ -87,24 +95,15 @@ class OnlineDiarizer:
         if opened is not None:
             firsts = torch.tensor(list(opened), dtype=torch.int64, device="cpu")
             roster = roster._replace(opened=firsts, silence=roster.silence * (firsts < 0))
-        listener = self._listener.start(self._judge.start(channels), torch.device(device))
+        listener = self._listener.start(channels, torch.device(device))
         used = thinned(range(channels))
-        tracker = Tracker.start(used, len(self._parts.band.used), listener.samples)
+        tracker = Tracker.start(used, len(self._parts.band.used))
         return DiarizerState(listener, tracker, roster, torch.tensor(frame, device="cpu"))
-
-    def _on_working(self, tracker: Tracker, listener: ListenerState) -> Tracker:
-        """A channel that fails stays out once there are places, which know nothing of it."""
-        used, working = tracker.channels.tolist(), listener.health.working
-        if len(working) < 2 or used == thinned(working):
-            return tracker
-        if len(kept := [each for each in used if each in working]) < 2 or len(tracker.owners) == 1:
-            return Tracker.start(thinned(working), len(tracker.whitener), listener.samples)
-        return tracker if kept == used else tracker.rewhitened(kept)
 
     def _locate(self, tracker: Tracker, place: int) -> Bearings:
         if self._parts.locator is None:
             return Bearings(np.array([-1]), *np.full((2, 1), np.nan))
-        scatter = torch.view_as_complex(tracker.scatter[:, place].sum(0, keepdim=True))
+        scatter = unpacked(tracker.scatter[:, place].sum(0, keepdim=True))
         whitener = torch.view_as_complex(tracker.whitener)
         return self._parts.locator.locate(scatter, whitener, tracker.channels.tolist())
 
@@ -182,37 +181,13 @@ class OnlineDiarizer:
         activity = torch.from_numpy(active).to(state.listener.samples.device)
         return Diarization(ended, speakers, activity, "place", directions)
 
-    @torch.no_grad()
-    def advance(
-        self,
-        block: Tensor,
-        state: DiarizerState,
-        samples: float = math.inf,
-        *,
-        health: HealthState | None = None,
-    ) -> tuple[Diarization, DiarizerState]:
-        """Decides the next block.
-
-        Args:
-            block: ``(channel, frames.block)`` new samples, as they were recorded.
-            state: From :meth:`start` or the last call.
-            samples: The stream's length, where the block is padded past its end.
-            health: The channels' health after this block, if the caller judges it anyway.
-
-        Returns:
-            The segments that have just ended, all speakers so far and their activity in this
-            block; and the new state.
-        """
-        health = health or self._judge.step(block, state.listener.health)[1]
-        listener, roster = state.listener._replace(health=health), state.roster
-        tracker = self._on_working(state.tracker, listener)
-        features, listener = self._listener.listen(block, tracker.channels.tolist(), listener)
-        evidence, tracker = track(features, tracker, self._parts.config)
-        is_talker = is_speech(tracker, self._parts.config)
-        is_new = (
-            is_talker & (tracker.owners.numpy() < 0) & (evidence.mean(1) > self._parts.config.on)
-        )
-        for place in np.flatnonzero(is_new).tolist():
+    def _promoted(
+        self, evidence: np.ndarray, tracker: Tracker, roster: Roster
+    ) -> tuple[Tracker, Roster]:
+        """With an owner for each place that is on and has just proved to be a talker's."""
+        config = self._parts.config
+        is_new = (tracker.owners.numpy() < 0) & (evidence.mean(1) > config.on)
+        for place in np.flatnonzero(is_new & is_speech(tracker, config)).tolist():
             owners = tracker.owners.clone()
             owners[place] = owner = self._owner(place, tracker, roster)
             tracker = tracker._replace(owners=owners)
@@ -222,11 +197,50 @@ class OnlineDiarizer:
                 )
             if owner >= 0:
                 roster = self._located(tracker, roster, place)
+        return tracker, roster
+
+    def _block(
+        self, block: Block, state: DiarizerState, samples: float
+    ) -> tuple[Diarization, DiarizerState]:
+        config, tracker = self._parts.config, _on_working(state.tracker, block)
+        features, listener = self._listener.listen(block, tracker.channels.tolist(), state.listener)
+        evidence, tracker = track(features, tracker, config)
+        tracker, roster = self._promoted(evidence, tracker, state.roster)
         members = tracker.owners.numpy() == np.arange(len(roster.positions))[:, None]
-        active, roster = self._decide(members.astype(np.float32) @ evidence, roster)
+        own = members.astype(np.float32) @ evidence
+        if not members.any() and int(tracker.blocks) * len(evidence.T) < self._parts.frames.count(
+            _STRIDE_SECONDS
+        ):
+            # A turn that another stream left open goes on until the first place is known.
+            own += (
+                features.salience.mean(0).numpy(force=True) * (roster.opened.numpy() >= 0)[:, None]
+            )
+        active, roster = self._decide(own, roster)
         ended, roster = self._ended(active, int(state.frame), samples, roster)
         state = DiarizerState(listener, tracker, roster, state.frame + active.shape[1])
         return self._part(ended, active, state), state
+
+    def advance(
+        self, blocks: Tensor, state: DiarizerState, samples: float = math.inf
+    ) -> tuple[Diarization, DiarizerState]:
+        """Decides the next blocks, each as if it came alone.
+
+        Args:
+            blocks: ``(channel, sample)`` as recorded, once or more times ``frames.block`` long.
+            state: From :meth:`start` or the last call.
+            samples: The stream's length, where the blocks are padded past its end.
+
+        Returns:
+            The segments that have just ended, all speakers so far and their activity in these
+            blocks; and the new state.
+        """
+        with torch.inference_mode():  # a tenth faster than no_grad, with so many small steps
+            ready, listener = self._listener.ready(blocks, state.listener)
+            parts, state = [], state._replace(listener=listener)
+            for block in ready:
+                part, state = self._block(block, state, samples)
+                parts.append(part)
+        return joined(parts), state
 
     def finish(self, state: DiarizerState, samples: float = math.inf) -> Diarization:
         """Closes the open segments, cut at the stream's length in ``samples``."""

@@ -1,8 +1,11 @@
 """What a meeting's analysis returns."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 
 class Segment(NamedTuple):
@@ -38,6 +41,18 @@ class Diarization(NamedTuple):
     told_by: str  #: ``"voice"`` if voices were compared, and else ``"place"``
     #: For each speaker's name, the segments cut wherever the talker moves. Empty without azimuths.
     directions: dict[str, list[Direction]]
+
+
+def joined(parts: Sequence[Diarization]) -> Diarization:
+    """Consecutive parts as one. Speakers who are found later are silent in earlier parts."""
+    *_, last = parts
+    activity = [pad(p.activity, (0, 0, 0, len(last.speakers) - len(p.speakers))) for p in parts]
+    directions = {
+        name: [each for part in parts for each in part.directions.get(name, ())]
+        for name in last.directions
+    }
+    segments = sorted(each for part in parts for each in part.segments)
+    return Diarization(segments, last.speakers, torch.cat(activity, 1), last.told_by, directions)
 
 
 def name_of(index: int) -> str:

@@ -1,6 +1,5 @@
 """Chunks of any size, cut into the online mode's blocks so that all chunkings agree."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,25 +8,15 @@ from torch.nn.functional import pad
 
 from torch_rtf.diarization.frames import Frames
 from torch_rtf.diarization.online import DiarizerState, OnlineDiarizer
-from torch_rtf.diarization.segments import Diarization
+from torch_rtf.diarization.segments import Diarization, joined
+
+BLOCKS_AT_ONCE = 25
 
 
 class StreamState(NamedTuple):
     waiting: Tensor  #: ``(channel, sample)``, less than a block
     sample_rate: Tensor
     diarizer: DiarizerState
-
-
-def joined(parts: Sequence[Diarization]) -> Diarization:
-    """Consecutive parts as one. Speakers who are found later are silent in earlier parts."""
-    *_, last = parts
-    activity = [pad(p.activity, (0, 0, 0, len(last.speakers) - len(p.speakers))) for p in parts]
-    directions = {
-        name: [each for part in parts for each in part.directions.get(name, ())]
-        for name in last.directions
-    }
-    segments = sorted(each for part in parts for each in part.segments)
-    return Diarization(segments, last.speakers, torch.cat(activity, 1), last.told_by, directions)
 
 
 def step(
@@ -39,8 +28,10 @@ def step(
     if is_last:
         waiting = pad(waiting, (0, frames.overlap + -(samples + frames.overlap) % frames.block))
     parts, count = [], waiting.shape[-1] // frames.block
-    for start in range(0, count * frames.block, frames.block):
-        part, inner = online.advance(waiting[:, start : start + frames.block], inner, samples)
+    for blocks in (
+        waiting[:, : count * frames.block].split(BLOCKS_AT_ONCE * frames.block, -1) if count else ()
+    ):
+        part, inner = online.advance(blocks, inner, samples)
         parts.append(part)
     if is_last:
         parts.append(online.finish(inner, samples))

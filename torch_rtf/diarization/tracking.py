@@ -4,8 +4,13 @@ A mixture would give a stranger's bins to the nearest known place. So online eac
 is fitted as a blend of the places' scatters, which shows how much of it is left. Frames that are
 left over gather in place 0, the newcomer, which soon forgets them unless they come from one new
 place.
+
+A block is so small that the number of calls sets the cost. So this runs in NumPy, with each
+Hermitian matrix packed as the sum of its real and imaginary parts, which keeps inner products.
 """
 
+import math
+from bisect import bisect
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +18,6 @@ import torch
 from scipy.ndimage import uniform_filter1d
 from torch import Tensor
 
-from torch_rtf import kernels
 from torch_rtf.diarization.config import DiarizationConfig
 from torch_rtf.mixture import places
 from torch_rtf.mixture.hearing import liveliness, speech_score
@@ -21,8 +25,8 @@ from torch_rtf.mixture.place_graph import MOST_PLACES
 from torch_rtf.mixture.salience import Features
 from torch_rtf.numerics import matmul, scale, trace
 
-# In blocks: the whitener's memory, and how often it is renewed.
-_WHITENER_MEMORY, _RENEWAL = 150, 6
+# In blocks: the whitener's memory, and how often it is renewed up to each age and afterwards.
+_WHITENER_MEMORY, _AGES, _RENEWALS = 150, (6, 96), (1, 6, 12)
 # What is left of the newcomer after a block, and a place's memory as evidence summed over frames.
 _NEWCOMER_KEPT, _PLACE_MEMORY = 0.7, 300
 # The fit is over so many frames, in so many sweeps of coordinate descent, and damped this much.
@@ -39,9 +43,9 @@ class Tracker(NamedTuple):
     channels: Tensor  #: ``(channel,)``, those of the recording that the rest covers
     blocks: Tensor  #: how many have been heard
     whitener: Tensor  #: ``(freq, channel, channel, 2)``
-    heard: Tensor  #: ``(freq, channel, channel, 2)``, the scatter of all directions
+    heard: Tensor  #: ``(freq, channel²)``, the scatter of all directions
     latest: Tensor  #: the same of the last block's salient ones, if one place had most of them
-    scatter: Tensor  #: ``(2, place, freq, channel, channel, 2)``
+    scatter: Tensor  #: ``(2, place, freq, channel²)``
     #: ``(4, place)``: sums of each one's evidence times its voicing, and by itself; then of the
     #: closeness of each block that it led to the block before, and to the place.
     tallies: Tensor
@@ -49,37 +53,36 @@ class Tracker(NamedTuple):
     close: Tensor  #: ``(place, place)``, their closeness when it was last measured
 
     @classmethod
-    def start(cls, channels: list[int], bins: int, like: Tensor) -> "Tracker":
+    def start(cls, channels: list[int], bins: int) -> "Tracker":
         """With only the newcomer, who is empty."""
-        zeros = like.new_zeros(2, 1, bins, len(channels), len(channels), 2)
-        whitener = _real(places.whitener_of(torch.view_as_complex(zeros[0, 0])))
-        numbers = (
-            np.array(channels),
-            np.array(0),
-            np.zeros((4, 1)),
-            np.array([-1]),
-            np.zeros((1, 1)),
+        size = len(channels)
+        whitener = np.zeros((bins, size, size, 2), np.float32)
+        whitener[..., 0] = np.eye(size)
+        empty = (np.zeros((*lead, bins, size**2), np.float32) for lead in ((), (), (2, 1)))
+        rest = np.zeros((4, 1)), np.array([-1]), np.zeros((1, 1))
+        return cls(
+            *map(torch.from_numpy, (np.array(channels), np.array(0), whitener, *empty, *rest))
         )
-        used, blocks, *rest = map(torch.from_numpy, numbers)
-        return cls(used, blocks, whitener, zeros[0, 0].clone(), zeros[0, 0].clone(), zeros, *rest)
 
     def rewhitened(self, channels: list[int]) -> "Tracker":
         """With a whitener that fits what has been heard, over these of its channels."""
         rows = [self.channels.tolist().index(each) for each in channels]
-        whitener, heard, latest, scatter = map(torch.view_as_complex, self[2:6])
-        root = places.root_of(whitener)[:, rows]
-        renewed = places.whitener_of(matmul(matmul(root, heard), root.mH))
-        change = matmul(renewed, root)
-        old = torch.cat([heard[None], latest[None], scatter.flatten(0, 1)])
-        new = _congruent(change, old)
-        new = _real(scale(new, (trace(old) / trace(new)).nan_to_num(0, 0)))
-        used, moved = torch.tensor(channels, device="cpu"), new[2:].unflatten(0, (2, -1))
-        return Tracker(used, self.blocks, _real(renewed), *new[:2].unbind(), moved, *self[6:])
+        old = unpacked(torch.cat([self.heard[None], self.latest[None], self.scatter.flatten(0, 1)]))
+        root = places.root_of(torch.view_as_complex(self.whitener))[:, rows]
+        renewed = places.whitener_of(matmul(matmul(root, old[0]), root.mH))
+        new = _congruent(matmul(renewed, root), old)
+        new = scale(new, (trace(old) / trace(new)).nan_to_num(0, 0))
+        packed, whitener = (
+            (new.real + new.imag).flatten(-2),
+            torch.view_as_real(renewed.contiguous()),
+        )
+        used, scatter = torch.tensor(channels, device="cpu"), packed[2:].unflatten(0, (2, -1))
+        return Tracker(used, self.blocks, whitener, packed[0], packed[1], scatter, *self[6:])
 
     def measured(self) -> "Tracker":
         """With the closeness as it is now."""
-        close = places.closeness(torch.view_as_complex(self.scatter))
-        return self._replace(close=torch.from_numpy(close))
+        close = _closeness(*self.scatter.numpy())[0]
+        return self._replace(close=torch.from_numpy((close + close.T) / 2))
 
     def only(self, kept: list[int]) -> "Tracker":
         """These places, in this order."""
@@ -87,8 +90,32 @@ class Tracker(NamedTuple):
         return Tracker(*self[:5], *own, self.close[kept][:, kept])
 
 
-def _real(matrices: Tensor) -> Tensor:
-    return torch.view_as_real(matrices.contiguous())
+def unpacked(packed: Tensor) -> Tensor:
+    """``(..., channel, channel)`` Hermitian matrices from ``(..., channel²)``."""
+    sums = packed.unflatten(-1, (math.isqrt(packed.shape[-1]), -1)) / 2
+    return torch.complex(sums + sums.mT, sums - sums.mT)
+
+
+def _counts(packed: np.ndarray) -> np.ndarray:
+    return np.asarray(packed[..., :: math.isqrt(packed.shape[-1]) + 1].sum(-1))
+
+
+def _closeness(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As ``places.closeness`` between two sets of packed scatters, and their pairs of bins."""
+    chance, pairs = first.shape[-1] ** -0.5, _counts(first) @ _counts(second).T
+    products = first.reshape(len(first), -1) @ second.reshape(len(second), -1).T
+    return (products - chance * pairs).astype(float) / (1 - chance) / (pairs + 0.5), pairs
+
+
+def _outer_products(directions: Tensor, whitener: Tensor) -> np.ndarray:
+    """``(freq, time, channel²)``: z zᴴ of the whitened directions at unit length."""
+    z = directions.transpose(0, 1).contiguous().numpy(force=True)
+    z = (torch.view_as_complex(whitener).numpy() @ z).swapaxes(0, 1)
+    x, y = np.ascontiguousarray(z.real), np.ascontiguousarray(z.imag)
+    gains = 1 / ((x * x + y * y).sum(0) + np.float32(1e-30))
+    products = ((x + y) * gains)[:, None] * x
+    products += ((y - x) * gains)[:, None] * y
+    return np.asarray(products.reshape(-1, *gains.shape).transpose(1, 2, 0))
 
 
 def _congruent(change: Tensor, scatter: Tensor) -> Tensor:
@@ -100,19 +127,22 @@ def _congruent(change: Tensor, scatter: Tensor) -> Tensor:
     return scatter.resolve_conj()
 
 
-def _shares(z: Tensor, weights: np.ndarray, scatter: Tensor, prior: float) -> np.ndarray:
+def _shares(
+    outers: np.ndarray, weights: np.ndarray, scatter: np.ndarray, prior: float
+) -> np.ndarray:
     """Non-negative least squares: ``(weighting, place, time)`` from ``(weighting, time, freq)``."""
-    count, bins, channels = scatter.shape[:3]
+    count, bins, channels = *scatter.shape[:2], math.isqrt(scatter.shape[2])
     shares = np.zeros((count, *weights.shape[:2]), np.float32)
     if not count:
         return shares.swapaxes(0, 1)
-    means = scale(scatter, 1 / (trace(scatter) + prior))
-    (forms,) = kernels.quadratic_forms(z, [means], [trace(means) / -channels])
-    vectors = places.embedded(means)[0].view(count, bins, -1).transpose(0, 1).numpy(force=True)
-    overlaps = (vectors @ vectors.swapaxes(1, 2)).reshape(bins, -1) * (1 - 1 / channels)
+    counts = _counts(scatter)[..., None]
+    scatter[..., :: channels + 1] -= counts / channels
+    means = (scatter / (counts + prior)).swapaxes(0, 1)
+    overlaps = (means @ means.swapaxes(1, 2)).reshape(bins, -1)
     overlaps[:, :: count + 1] += _RIDGE
-    fits = np.einsum("ktf,wtf->kwt", forms.mT.numpy(force=True), weights)
-    gram = np.moveaxis(weights @ overlaps, -1, 0)
+    forms = (outers @ means.swapaxes(1, 2)).swapaxes(0, 1)
+    fits = (weights.swapaxes(0, 1) @ forms).T
+    gram = (weights @ overlaps).transpose(2, 0, 1)
     fits, gram = (uniform_filter1d(each, _FIT_FRAMES) for each in (fits, gram))
     gram = gram.reshape(count, *shares.shape)
     for place in [*range(count)] * _SWEEPS:
@@ -122,41 +152,33 @@ def _shares(z: Tensor, weights: np.ndarray, scatter: Tensor, prior: float) -> np
 
 
 def _learned(
-    z: Tensor, salience: Tensor, gates: np.ndarray, new: np.ndarray, tracker: Tracker
+    outers: np.ndarray, salience: np.ndarray, gates: np.ndarray, new: np.ndarray, tracker: Tracker
 ) -> Tracker:
     """Each place learns from the frames that its ``(place, time)`` gates let through."""
-    _, heard, before, scatter = map(torch.view_as_complex, tracker[2:6])
-    learners = np.flatnonzero(gates.any(1)).tolist()
-    rows = np.vstack([np.ones_like(gates[0]), gates[learners]])
-    weights = salience.new_tensor(rows)[..., None] * salience.T
-    sums = places.scatter_of(z, torch.cat([torch.ones_like(weights[:1]), weights]).mT)
-    level = salience.mean(0).numpy(force=True)
-    kept = np.append(_NEWCOMER_KEPT, np.exp(-(gates[1:] @ level) / _PLACE_MEMORY))
-    scatter = scale(scatter, salience.new_tensor(kept).expand(2, -1))
+    heard, before, old, tallies = (each.numpy() for each in tracker[3:7])
+    learners, level = np.flatnonzero(gates.any(1)), salience.mean(1)
+    weights = np.ones((len(outers), 2 + len(learners), len(level)), np.float32)
+    weights[:, 1] = salience.T
+    weights[:, 2:] = gates[learners] * salience.T[:, None]
+    sums = (weights @ outers).swapaxes(0, 1)
+    kept = np.exp(-(gates @ level) / _PLACE_MEMORY, dtype=np.float32)
+    kept[0] = _NEWCOMER_KEPT
+    scatter, tallies = old * kept[:, None, None], tallies * kept
     scatter[int(tracker.blocks) % 2, learners] += sums[2:]
-    tallies = tracker.tallies.numpy() * kept
     tallies[:2] += new
-    latest, evidence = sums[1], np.append(0, new[1, 1:])
-    if evidence.max() > level.sum() / 2:
-        leader = int(evidence.argmax())
-        others = torch.stack(
-            [latest, before, torch.view_as_complex(tracker.scatter)[:, leader].sum(0)]
-        )
-        products, pairs = (
-            matmul(each[1:], each[0]).numpy(force=True) for each in places.embedded(others)
-        )
-        tallies[2:, leader] += products / (pairs + 1) * pairs[0]
-    else:
-        latest = torch.zeros_like(latest)
-    heard = sums[0].add(heard, alpha=1 - 1 / _WHITENER_MEMORY)
-    learned = _real(heard), _real(latest), _real(scatter), torch.from_numpy(tallies)
-    return Tracker(tracker.channels, tracker.blocks + 1, tracker.whitener, *learned, *tracker[7:])
+    evidence, latest = new[1, 1:], np.zeros_like(before)
+    if evidence.max(initial=0) > level.sum() / 2:
+        leader, latest = 1 + evidence.argmax(), sums[1].copy()
+        close, pairs = _closeness(latest[None], np.stack([before, old[0, leader] + old[1, leader]]))
+        tallies[2:, leader] += close[0] * pairs[0, 0]
+    learned = heard * np.float32(1 - 1 / _WHITENER_MEMORY) + sums[0], latest, scatter, tallies
+    clock = tracker.channels, tracker.blocks + 1, tracker.whitener
+    return Tracker._make([*clock, *map(torch.from_numpy, learned), *tracker[7:]])
 
 
 def _settled(tracker: Tracker, config: DiarizationConfig) -> Tracker:
     """The newcomer becomes the last place, or joins a known one, if that is clear by now."""
-    halves = trace(torch.view_as_complex(tracker.scatter[:, 0])).mean(1)
-    if 2 * float(halves.prod().sqrt()) < config.newcomer:
+    if 2 * math.sqrt(_counts(tracker.scatter.numpy()[:, 0]).mean(1).prod()) < config.newcomer:
         return tracker
     tracker = tracker.measured()
     close = tracker.close.numpy()
@@ -195,15 +217,15 @@ def track(
     if len(tracker.owners) > MOST_PLACES:
         least = 1 + int(tracker.tallies[0, 1:].argmin())
         tracker = tracker.only([each for each in range(len(tracker.owners)) if each != least])
-    if (blocks := int(tracker.blocks)) and (blocks < _RENEWAL or blocks % _RENEWAL == 0):
+    blocks = int(tracker.blocks)
+    if blocks and blocks % _RENEWALS[bisect(_AGES, blocks)] == 0:
         tracker = tracker.rewhitened(tracker.channels.tolist()).measured()
-    z = places.whitened(features.directions, torch.view_as_complex(tracker.whitener))
+    outers = _outer_products(features.directions, tracker.whitener)
     weights = np.zeros((2, *features.salience.T.shape), np.float32)
     weights[0] = features.salience.T.numpy(force=True)
     weights[1, :, : len(features.voicing)] = features.voicing.T.numpy(force=True)
     level, voicing = weights[0].mean(1), weights[1].sum(1)
-    known = torch.view_as_complex(tracker.scatter[:, 1:].sum(0))
-    shares, voice = _shares(z, weights, known, config.prior)
+    shares, voice = _shares(outers, weights, np.add(*tracker.scatter.numpy()[:, 1:]), config.prior)
 
     total = shares.sum(0)
     margins = np.vstack([config.explained - total, 2 * shares - total - config.explained])
@@ -213,14 +235,12 @@ def track(
     heard = np.vstack([gates[0], shares.clip(0, 1)]) * level
     credit = voiced.mean(1) * liveliness(heard.mean(1), (heard**2).mean(1))
     tallies = heard.sum(1) * [credit, np.ones_like(credit)]
-    count, tracker = len(gates), _learned(z, features.salience, gates, tallies, tracker)
+    count, tracker = len(gates), _learned(outers, weights[0], gates, tallies, tracker)
     if gates[0] @ level > config.on * len(level):
         tracker = _settled(tracker, config)
     if len(tracker.owners) > count:
         shares = np.vstack([shares * (1 - gates[0]), gates[0]])
     # A sharp onset has more of the direct sound, which talkers in line have in common.
-    alike = places.cosines(tracker.close.numpy()[1:, 1:], config.shared).clip(0) - np.eye(
-        len(shares)
-    )
-    shares = shares.clip(0, 1) - config.leakage * alike @ shares.clip(0, 1)
+    alike, shares = places.cosines(tracker.close.numpy()[1:, 1:], config.shared), shares.clip(0, 1)
+    shares = shares - config.leakage * (alike.clip(0) @ shares - shares)
     return np.vstack([0 * level, shares.clip(0) * level]).astype(np.float32), tracker

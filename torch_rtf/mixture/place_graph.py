@@ -3,17 +3,20 @@
 import numpy as np
 import torch
 from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import pdist
 from torch import Tensor
 
 from torch_rtf.mixture import places
 from torch_rtf.mixture.place_config import PlaceConfig
 from torch_rtf.mixture.salience import Features
-from torch_rtf.numerics import matmul
+from torch_rtf.numerics import matmul, trace
 
 # A node is the more salient half of so many frames.
 NODE_FRAMES = 16
 _MOST_SEEDS, _EM_STEPS = 20, 3
 MOST_PLACES = 32
+# The share of a shadow's evidence that comes with its talker's.
+_TOGETHER = 0.6
 
 
 def by_block(z: Tensor, weights: Tensor, size: int) -> Tensor:
@@ -38,12 +41,33 @@ def _clusters(nodes: Tensor, distance: float) -> Tensor:
     # Neighbours in time share their echoes, wherever they come from.
     links = (products / sizes / sizes[:, None]).clip(0) ** 2 * (abs(steps - steps[:, None]) > 1)
     walk = links / links.sum(1, keepdims=True).clip(1e-12)
-    labels = fcluster(linkage(walk @ walk + 1e-9, "average", "cosine"), distance, "distance")
+    labels = fcluster(
+        linkage(pdist(walk @ walk + 1e-9, "cosine").clip(0), "average"), distance, "distance"
+    )
     members = labels == np.flatnonzero(np.bincount(labels) > 1)[:, None]
     np.fill_diagonal(products, 0)
     strongest = np.argsort(-(members @ products * members).sum(1), kind="stable")[:_MOST_SEEDS]
     members = members[strongest] if len(members) else np.ones((1, len(nodes)), bool)
     return torch.from_numpy(members).to(nodes)
+
+
+def _without_shadows(scatter: Tensor, evidence: Tensor, size: int, config: PlaceConfig) -> Tensor:
+    """In a few seconds of speech, EM can give some of a talker's bins a place of their own.
+
+    Such a shadow is on when its talker is, and is somewhat like them, but at other frequencies.
+    ``evidence`` is ``(2, place, time)``, with ``size`` frames to a node.
+    """
+    by_node = evidence.transpose(0, 1).reshape(scatter.shape[1], -1, size).sum(-1).numpy(force=True)
+    totals = by_node.sum(1)
+    alike = places.cosines(places.closeness(scatter), config.shared)
+    is_shadow = (alike > config.same_place / 2) & (totals[:, None] < totals)
+    is_shadow &= np.minimum(by_node, by_node[:, None]).sum(-1) > _TOGETHER * totals[:, None]
+    is_shadow &= ~places.same_bins(trace(scatter.sum(0)).numpy(force=True))
+    hosts = np.where(is_shadow.any(1), (alike * is_shadow).argmax(1), np.arange(len(totals)))
+    for shadow in np.argsort(totals):
+        if hosts[shadow] != shadow:
+            scatter[:, hosts[shadow]] += scatter[:, shadow]
+    return scatter[:, np.flatnonzero(~is_shadow.any(1)).tolist()]
 
 
 def find_places(features: Features, config: PlaceConfig) -> Tensor:
@@ -70,5 +94,8 @@ def find_places(features: Features, config: PlaceConfig) -> Tensor:
             matrices = places.precisions(scatter.flip(0), background, config.prior)
             posteriors, weights = places.assign(z, salience, matrices, 1 if step else 2, weights)
             scatter = places.scatter_of(z, posteriors[:, 1:] * salience.unsqueeze(1))
+        scatter = _without_shadows(
+            scatter, weights[:, 1:] * salience.sum(1, True), size // 2, config
+        )
         scatter = places.pruned(scatter, same_place, config.shared, MOST_PLACES)
     return scatter

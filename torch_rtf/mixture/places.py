@@ -20,6 +20,7 @@ _WHITENER_LOADING, _ENTRY_LOADING = 1e-4, 1e-3
 _LEAST_WEIGHT = 1e-3
 # A place is folded into another that alone explains it almost as well as all do together.
 _ALONE = 0.03
+_SAME_BINS = 0.85
 
 
 def scatter_of(z: Tensor, weights: Tensor) -> Tensor:
@@ -96,6 +97,17 @@ def cosines(close: np.ndarray, shared: float) -> np.ndarray:
     alike = (close + shared) / sizes / sizes[:, None]
     np.fill_diagonal(alike, 1)
     return np.asarray(alike)
+
+
+def same_bins(counts: np.ndarray) -> np.ndarray:
+    """``(place, place)`` from ``(place, freq)`` counts: whether two have the same frequencies.
+
+    Two talkers take turns in each bin. An echo, or a part of one talker, has bins of its own.
+    """
+    counts = counts + 1e-9
+    totals = counts.sum(1)
+    common = (counts * counts[:, None] / (counts + counts[:, None])).sum(-1)
+    return np.asarray(common * (1 / totals + 1 / totals[:, None]) > _SAME_BINS)
 
 
 def explained(alike: np.ndarray, places: range) -> np.ndarray:
