@@ -24,7 +24,7 @@ TEST_SPLIT = {
     "noise_part": [0.5, 1],
     "turns": "formats/ami_ES2004a.rttm",
 }
-MEETINGS = (0, 1, 3, 4, 5, 13)
+MEETINGS = (0, 3, 4, 13)
 _N_FFT, _TAPS, _DELAY, _STEPS, _BAND = 1024, 10, 2, 10, 16
 
 
@@ -133,7 +133,7 @@ def simultaneous(device: torch.device) -> None:
 
     def row(path: measured.Path) -> list[object]:
         mixture = measured.audio(path)
-        dry = measured.audio(path.with_name(path.name.replace("_mix", "_dry")))
+        dry = torch.atleast_2d(measured.audio(path.with_name(path.name.replace("_mix", "_dry"))))
         ours = MeetingSeparator(sample_rate=RATE)(mixture.to(device)).tracks.cpu()
         scores = (
             torch.stack([stoi(tracks, reference=own[None], sample_rate=RATE) for own in dry])

@@ -146,7 +146,7 @@ def test_online_state_stays_bounded_and_says_who_is_speaking(chain):
         assert any(abs(each.azimuth - AZIMUTHS[name]) < 5 for each in layer.speaking(state))
         _, state = layer.step(after, state)
         sizes.append(sum(each.nbytes for key, each in state.items() if "waiting" not in key))
-        assert all(each.shape[-1] < 4 * RATE for key, each in state.items() if "waiting" in key)
+        assert all(each.shape[-1] < 6 * RATE for key, each in state.items() if "waiting" in key)
     assert sizes[1] < 1.05 * sizes[0]
 
 

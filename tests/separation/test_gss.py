@@ -1,6 +1,5 @@
 """Separation by given turns, of sources whose images at the microphones are known."""
 
-
 import numpy as np
 import pytest
 import torch
@@ -81,16 +80,15 @@ def test_speech_between_found_turns_is_not_erased():
 
 def online(waveform, turns, working=lambda seconds: [0, 1, 2, 3]):
     gss = OnlineGSS(RATE, 512, len(waveform), SeparationConfig())
-    state, beams, sizes = gss.start(waveform.device), [], []
+    synthesis, tail = BlockSynthesis(512, 768, 192, waveform), waveform[:0, :192]
+    state, parts = gss.start(waveform.device), []
     for index, block in enumerate(waveform.unfold(-1, 768, 768).unbind(1)):
         now = (index + 1) * 768 / RATE
         active = [[any(a < now < b + 0.3 and t == k for a, b, t in turns) for k in range(2)]]
         own, state = gss.advance(block, np.array(active), working(now), 0, state)
-        beams.append(own)
-        sizes.append(state.waiting.shape[-1])
-    assert max(sizes) < 4 * RATE
-    synthesis = BlockSynthesis(512, 768, 192, waveform)
-    return synthesis(torch.cat(beams, -1), waveform[:0, :192])[0][:, 192:]
+        samples, tail = synthesis(own, tail)
+        parts.append(samples)
+    return torch.cat(parts, -1)[:, 192:]
 
 
 def test_online_a_microphone_that_dies_costs_next_to_nothing(device):

@@ -70,6 +70,6 @@ class SeparatorBuilder:
             picked, positions = pick_microphones(array, present, self._channels, name)
             if positions is not None:
                 dictionary = SpatialDictionary.from_geometry(positions, sample_rate, **self._grid)
-        options = {"mode": mode} | self._options
+        options: dict[str, Any] = {"mode": mode} | self._options
         dictionary = dictionary and dictionary.to(self._device)
         return picked, MeetingSeparator(dictionary, sample_rate=sample_rate, **options)

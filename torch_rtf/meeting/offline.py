@@ -126,8 +126,10 @@ def separate(
     rate, none = diarizer.sample_rate, recording.read(0, 1)[0, :, :0]
     held = max(min(len(none), config.most_channels), len(none) / 4)
     seconds = min(config.section_seconds, _MOST_SAMPLES / (held * rate))
-    layout = {"seconds": seconds, "context": min(_CONTEXT_SECONDS, seconds / 4)}
-    plan = plan_sections(recording, rate, reference=reference, preferred=0, **layout)
+    context = min(_CONTEXT_SECONDS, seconds / 4)
+    plan = plan_sections(
+        recording, rate, seconds=seconds, context=context, reference=reference, preferred=0
+    )
     for notice in plan.notices if math.isfinite(plan.level) else ():
         warnings.warn(notice, stacklevel=2)
     found = diarizer.diarize(recording, segments=segments, plan=plan)

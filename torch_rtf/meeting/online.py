@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torch_rtf.diarization.diarizer import Diarizer
 from torch_rtf.diarization.online import DiarizerState
+from torch_rtf.diarization.segments import Speaker
 from torch_rtf.meeting.result import Meeting
-from torch_rtf.recordings.conditioning import ConditionerState, condition
 from torch_rtf.recordings.faults import Fault
 from torch_rtf.recordings.health import HealthJudge, HealthState, Outage
 from torch_rtf.separation.config import SeparationConfig
@@ -24,13 +23,17 @@ class StreamState(NamedTuple):
 
     clock: Tensor  #: the samples that have come in, and those that have been handled
     waiting: Tensor  #: ``(channel, sample)``, less than a block
-    conditioner: ConditionerState
     diarizer: DiarizerState
     tail: Tensor  #: ``(speaker, sample)``, what the next block's frames are added to
 
 
 #: With a ``GSSState`` or a ``PaperState``.
 States = tuple[StreamState, Any]
+
+
+def _offsets(state: DiarizerState, like: Tensor) -> Tensor:
+    """``(channel, 1)``: what each channel gives in silence."""
+    return state.listener.conditioner.offset.to(like).unsqueeze(-1)
 
 
 class OnlineMeeting:
@@ -56,6 +59,7 @@ class OnlineMeeting:
         else:
             # Longer frames hold the early reflections, which then stay part of the speech.
             self.chain = OnlineGSS(self._rate, 2 * frames.n_fft, channels, config)
+        self._known: tuple[DiarizerState, list[Speaker]] | None = None
         self._none = torch.zeros(channels, 0, dtype=torch.float32, device=device)
         self._synthesis = BlockSynthesis(self.chain.n_fft, self._block, self._delay, self._none)
 
@@ -63,14 +67,10 @@ class OnlineMeeting:
         stream = StreamState(
             torch.zeros(2, dtype=torch.int64, device="cpu"),
             self._none,
-            self._conditioned(self._none.new_zeros(self.channels, self._block), None)[1],
             self.diarizer.online.start(self.channels, self.device),
             self._none.new_zeros(0, self._delay),
         )
         return stream, self.chain.start(self.device)
-
-    def _conditioned(self, block: Tensor, state: ConditionerState | None) -> Any:
-        return condition(block, state, block=self.chain.n_fft // 4, sample_rate=self._rate)
 
     def _report(self, before: HealthState, after: HealthState) -> None:
         for channel in sorted({*before.working} - {*after.working}):
@@ -78,20 +78,31 @@ class OnlineMeeting:
             outage = Outage(channel, Fault(int(after.faults[channel])), start, None)
             warnings.warn(outage.describe(self._rate), stacklevel=2)
 
+    def _speakers(self, state: DiarizerState) -> list[Speaker]:
+        if (known := self._known) is None or known[0] is not state:
+            known = self._known = state, self.diarizer.online.so_far(state).speakers
+        return known[1]
+
     def _advance(self, block: Tensor, states: States) -> tuple[Meeting, States]:
         state, chain = states
         (received, handled), tail = state.clock.tolist(), state.tail
         found, diarizer = self.diarizer.online.advance(block, state.diarizer, samples=received)
-        health = diarizer.listener.health
+        before, after = state.diarizer.listener, diarizer.listener
+        health = after.health
         # The silence that pads the last blocks says nothing about the microphones.
         if handled + self._block <= received:
-            self._report(state.diarizer.listener.health, health)
+            self._report(before.health, health)
         reference = self._reference if self._reference in health.working else health.reference
-        ready, conditioner = self._conditioned(block, state.conditioner)
-        if any(ready.is_restart):
+        # The diarizer has found the DC offsets, a scale that keeps squares in range, and mutes.
+        unit, is_heard = (
+            float(after.conditioner.scale) or 1.0,
+            after.samples.any() | before.samples.any(),
+        )
+        block = (block - _offsets(diarizer, block)).mul_(is_heard / unit)
+        if float(before.conditioner.scale) not in (0, unit):
             chain, tail = self.chain.start(self.device), tail[:0]
         active = found.activity.T.numpy(force=True)
-        arguments = ready.waveform, active, health.working, int(reference), chain
+        arguments = block, active, health.working, int(reference), chain
         if isinstance(self.chain, PaperChain):
             beams, chain = self.chain.advance(
                 *arguments, seats=[s.position for s in found.speakers]
@@ -101,8 +112,8 @@ class OnlineMeeting:
         tracks, tail = self._synthesis(beams, tail)
         tracks = tracks[:, max(0, self._delay - handled) : received + self._delay - handled]
         clock = state.clock.new_tensor([received, handled + self._block])
-        state = StreamState(clock, state.waiting, conditioner, diarizer, tail)
-        return Meeting.of(found, tracks * ready.scale[-1]), (state, chain)
+        state = StreamState(clock, state.waiting, diarizer, tail)
+        return Meeting.of(found, tracks * unit), (state, chain)
 
     def step(
         self, chunk: Tensor, states: States, *, is_last: bool = False
@@ -112,16 +123,20 @@ class OnlineMeeting:
         received += chunk.shape[-1]
         samples = torch.cat([state.waiting, chunk], -1)
         if is_last and received:
-            samples = pad(samples, (0, self._delay + -(received + self._delay) % self._block))
+            count = self._delay + -(received + self._delay) % self._block
+            samples = torch.cat([samples, _offsets(state.diarizer, chunk).expand(-1, count)], -1)
         whole = samples.shape[-1] // self._block * self._block
+        waiting = samples[:, whole:].clone() if whole else samples
         clock, parts = state.clock.new_tensor([received, handled]), []
-        states = state._replace(clock=clock, waiting=samples[:, whole:].clone()), chain
+        states = StreamState(clock, waiting, state.diarizer, state.tail), chain
+        if not (whole or is_last):
+            speakers = self._speakers(state.diarizer)
+            return Meeting([], chunk.new_zeros(len(speakers), 0), list(speakers)), states
         for start in range(0, whole, self._block):
             with torch.inference_mode():  # about a tenth faster, with so many small steps
                 part, states = self._advance(samples[:, start : start + self._block], states)
             parts.append(part)
-        if is_last or not parts:
-            online, inner = self.diarizer.online, states[0].diarizer
-            found = online.finish(inner, received) if is_last else online.so_far(inner)
+        if is_last:
+            found = self.diarizer.online.finish(states[0].diarizer, received)
             parts.append(Meeting.of(found, chunk.new_zeros(len(found.speakers), 0)))
         return Meeting.joined(parts), states

@@ -53,8 +53,8 @@ class Meeting(_Parts):
             tracks[: len(own), start : start + own.shape[-1]] = own
             start += own.shape[-1]
         directions: dict[str, list[Direction]] = {}
-        for name, own in (pair for part in parts for pair in part.directions.items()):
-            directions.setdefault(name, []).extend(own)
+        for name, spans in (pair for part in parts for pair in part.directions.items()):
+            directions.setdefault(name, []).extend(spans)
         made = cls(sorted(turn for part in parts for turn in part.segments), tracks, last.speakers)
         made.told_by, made.directions = last.told_by, directions
         return made

@@ -1,5 +1,6 @@
 """From a meeting's array recording to who spoke when, and one track for each speaker."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, Literal, TypeVar
@@ -192,7 +193,7 @@ class MeetingSeparator(nn.Module):
         """
         samples = self._diarizer.checked("chunk", chunk)
         codec = self._codec(len(samples), samples.device)
-        if not samples.isfinite().all():
+        if not (math.isfinite(samples.sum()) or samples.isfinite().all()):
             raise ValueError("chunk holds NaN or infinite samples. The state is as it was.")
         part, states = codec.meeting.step(samples, codec.typed(state))
         return part, codec.flat(states)

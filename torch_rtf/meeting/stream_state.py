@@ -1,5 +1,7 @@
 """A stream's state at the public edge: flat, marked as this separator's, and from any release."""
 
+from operator import is_
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -53,8 +55,8 @@ def _migrated_gss(old: State, chain: OnlineGSS, fresh: GSSState, history: Tensor
     if "auto_0" in old:
         new = (chain.wpe.taps - _VERSION_1_TAPS) * channels
         auto, cross = pad(old["auto_0"], (new, 0, new, 0)), pad(old["cross_0"], (0, 0, new, 0))
-        sums = (each.to(history.device) for each in (auto, cross, old["predicted_0"]))
-        prediction = Prediction(*sums, prediction.filter).solved(chain.wpe)
+        auto, cross, heard = (each.to(history.device) for each in (auto, cross, old["predicted_0"]))
+        prediction = Prediction(auto, cross, heard, prediction.filter).solved(chain.wpe)
     every = torch.arange(channels, device="cpu")
     return fresh._replace(channels=every, prediction=prediction, classes=mixture)
 
@@ -67,7 +69,7 @@ def _migrated_paper(old: State, fresh: PaperState, history: Tensor) -> PaperStat
 
 def _migrated(old: State, meeting: OnlineMeeting) -> States:
     """From format version 1, of release 0.1.0. Its seats become the diarizer's first speakers."""
-    (fresh, chain), device = meeting.start(), meeting.device
+    chain, device = meeting.start()[1], meeting.device
     kept, unit = meeting.chain.n_fft * 3 // 4, float(old["unit"])
     history, waiting = old["waiting"].to(device).tensor_split([kept], -1)
     diarizer = meeting.diarizer.online.start(
@@ -77,8 +79,10 @@ def _migrated(old: State, meeting: OnlineMeeting) -> States:
         seats=old["positions"].tolist(),
         opened=old["opened"].tolist(),
     )
-    conditioner = fresh.conditioner._replace(scale=fresh.conditioner.scale.new_tensor(unit))
-    state = StreamState(old["clock"].cpu(), waiting, conditioner, diarizer, old["tail"].to(device))
+    levels = diarizer.listener.conditioner
+    levels = levels._replace(scale=levels.scale.new_tensor(unit))
+    diarizer = diarizer._replace(listener=diarizer.listener._replace(conditioner=levels))
+    state = StreamState(old["clock"].cpu(), waiting, diarizer, old["tail"].to(device))
     if isinstance(meeting.chain, PaperChain):
         return state, _migrated_paper(old, chain, history / (unit or 1))
     return state, _migrated_gss(old, meeting.chain, chain, history / (unit or 1))
@@ -90,9 +94,17 @@ class StateCodec:
     def __init__(self, meeting: OnlineMeeting) -> None:
         self.meeting, self._identity = meeting, _identity_of(meeting)
         self._fresh = meeting.start()
+        # Most short chunks only wait for their block, and should not pay for all the other fields.
+        self._latest: tuple[States, State] | None = None
 
     def flat(self, states: States) -> State:
-        return flattened(states[0]) | flattened(states[1], "separation.") | self._identity
+        (stream, chain), latest = states, self._latest
+        if latest and stream.diarizer is latest[0][0].diarizer and chain is latest[0][1]:
+            flat = latest[1] | {"clock": stream.clock, "waiting": stream.waiting}
+        else:
+            flat = flattened(stream) | flattened(chain, "separation.") | self._identity
+        self._latest = states, flat
+        return dict(flat)
 
     def _check(self, state: State) -> None:
         """Version 1 has no array, and its signature lacks the taps."""
@@ -110,6 +122,9 @@ class StateCodec:
     def typed(self, state: State | None) -> States:
         if state is None:
             return self._fresh
+        latest = self._latest
+        if latest and all(map(is_, map(state.get, latest[1]), latest[1].values())):
+            return latest[0]
         self._check(state)
         if "positions" in state:
             return _migrated(state, self.meeting)

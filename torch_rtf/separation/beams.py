@@ -12,7 +12,7 @@ from torch.linalg import vecdot
 
 from torch_rtf import kernels
 from torch_rtf.beamforming.wpe import stacked
-from torch_rtf.numerics import channel_power, load_diagonal, scale, times
+from torch_rtf.numerics import channel_power, load_diagonal, scale, times, trace
 
 #: Frames overlap by three quarters, so statistics lose little by skipping every other one.
 EVERY = 2
@@ -49,14 +49,18 @@ def _mvdr(psd_s: Tensor, psd_n: Tensor, reference: int) -> Tensor:
     Where a speaker stands out, that is the GEVD. In a bin where they have not been heard yet, the
     GEVD would be a random beam, whereas this stays near the reference.
     """
-    speech, noise = (load_diagonal(each, _LOADING).matrices for each in (psd_s, psd_n))
-    inverse, steering = kernels.hermitian_inverse(noise), speech[..., reference]
+    # A large array has the freedom to cancel its own speaker, from errors in the covariances.
+    loading = _LOADING * max(1, psd_n.shape[-1] / 8) ** 3
+    speech, noise = (load_diagonal(each, loading).matrices for each in (psd_s, psd_n))
+    ratio = kernels.hermitian_solve(noise, speech)
+    # With a trace of 1, no power of it overflows.
+    ratio = scale(ratio, trace(ratio).reciprocal())
+    vector = ratio[..., reference]
     for _ in range(_POWER_STEPS - 1):
-        steering = times(speech, times(inverse, steering))
-        steering = scale(steering, vecdot(steering, steering).real.rsqrt())
-    vector = times(inverse, steering)
+        vector = times(ratio, vector)
+    steering = times(noise, vector)
     gain = steering[..., reference].conj() / vecdot(steering, vector).real
-    return vector * gain.unsqueeze(-1)
+    return vector * gain.nan_to_num(0, 0, 0).unsqueeze(-1)
 
 
 def design(psds: Tensor, wpe_filter: Tensor, delay: int, reference: int) -> Beams:

@@ -11,7 +11,7 @@ from torch_rtf import kernels
 from torch_rtf.acoustics.stft import STFT, default_n_fft
 from torch_rtf.beamforming.covariance import weighted_mean
 from torch_rtf.beamforming.wpe import dereverberate
-from torch_rtf.mixture.spatial_em import SpatialMixtureEM
+from torch_rtf.mixture.spatial_em import MOST_SOURCES, SpatialMixtureEM
 from torch_rtf.separation import beams, simultaneous, turns
 from torch_rtf.separation.beams import Beams, WPEShape
 from torch_rtf.separation.config import SeparationConfig
@@ -72,8 +72,8 @@ class GSS:
         config, per_second = self._config, self._rate / stft.hop_length
         every = beams.EVERY if len(active) > _PLENTY_SECONDS * per_second else 1
         loading = wpe.loading(len(specgram), len(active))
-        # A second round pays only where the filter reaches into the early reflections.
-        rounds = 2 if wpe.delay == 1 else 1
+        # More rounds pay only where the filter reaches into the early reflections.
+        rounds = 4 if wpe.delay == 1 else 1
         dry, wpe_filter = dereverberate(specgram, *wpe, rounds, loading, every=every)
         # A skipped frame lends its speakers to the frame before, so that none goes unheard.
         heard = np.logical_or.reduceat(active, range(0, len(active), every))
@@ -126,12 +126,18 @@ class GSS:
         config, (channels, samples) = self._config, waveform.shape
         is_close = channels <= _FEW_CHANNELS and not self._take_turns
         stft = STFT(default_n_fft(self._rate, config.frame_seconds / (1 + is_close)))
-        wpe = WPEShape(config.taps(channels), 1 if is_close else 2)
+        taps = config.taps(channels)
+        wpe = WPEShape(3 * taps // 2, delay=1) if is_close else WPEShape(taps, delay=2)
         frames, hop_seconds = samples // stft.hop_length + 1, stft.hop_length / self._rate
         active = activity_of(spoken, speakers, frames, hop_seconds, config.margin_seconds)
         tracks = waveform.new_zeros(speakers, samples)
         if not (talking := np.flatnonzero(active.any(0)).tolist()):
             return tracks, []
+        if len(talking) >= MOST_SOURCES:
+            raise ValueError(
+                f"{len(talking)} people speak in {samples / self._rate:.0f} s, but the limit is "
+                f"{MOST_SOURCES - 1}. Check that each keeps one name in all their turns."
+            )
         specgram = stft(waveform)
         model = self._fitted(specgram, active[:, talking], stft, wpe)
         tracks[talking] = stft.inverse(self._beams(specgram, model, wpe), samples)

@@ -17,7 +17,9 @@ from torch_rtf.separation.config import SeparationConfig
 from torch_rtf.separation.recursive import Classes, Prediction
 
 # Frames wait at most this long, and at most this share of what the newest speaker has said.
-_LONGEST_WAIT, _WAIT_SHARE = 96, 0.7
+_LONGEST_WAIT, _WAIT_SHARE = 160, 0.7
+# From so many frames on, every other one is enough.
+_PLENTY = 48
 # A turn is noticed late, so it may have begun this many blocks before.
 _LATE_BLOCKS = 2
 
@@ -90,7 +92,7 @@ class OnlineGSS:
     def _learned(self, state: GSSState) -> GSSState:
         frames = self._frames(state.waiting, state.channels.tolist())
         count, active = len(frames) - self.wpe.history, state.active.numpy()
-        every = beams.EVERY if count >= _LONGEST_WAIT // 2 else 1
+        every = beams.EVERY if count >= _PLENTY else 1
         prediction, dry = state.prediction.after(frames, self.wpe, every, self._memory)
         flags = active.repeat(count // len(active), 0)[::every]
         classes = state.classes.after(dry, flags, every, self._memory, self._config.iterations)
@@ -114,7 +116,7 @@ class OnlineGSS:
         Returns:
             ``(speaker, freq, time)`` for the frames that end in the block, and the new state.
         """
-        is_talking, count = active.any(0), block.shape[-1] // self._hop
+        is_talking, count = np.asarray(active.any(0)), block.shape[-1] // self._hop
         state = self._with_channels(state, working, reference)
         queue = np.zeros((len(state.active) + 1, len(is_talking)), bool)
         queue[:-1, : state.active.shape[1]] = state.active.numpy()

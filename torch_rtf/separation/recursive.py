@@ -85,7 +85,8 @@ class Classes(NamedTuple):
 
     def of_rows(self, rows: list[int]) -> "Classes":
         """For some of the microphones."""
-        return Classes(*(each[:, :, rows][..., rows] for each in self[:2]), self.frames)
+        scatter, power = (each[:, :, rows][..., rows] for each in self[:2])
+        return Classes(scatter, power, self.frames)
 
     def psds(self, classes: list[int]) -> Tensor:
         return scale(self.power[classes], 1 / self.frames[classes].clamp(min=1))

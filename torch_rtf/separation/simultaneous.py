@@ -12,6 +12,8 @@ from torch_rtf.separation.iva import IVA
 
 # The share of each bin that the noise starts with, at least.
 _NOISE_SHARE = 0.02
+# A blind start cannot tell more talkers apart, and would take long to fail.
+_LARGEST_GROUP = 8
 
 
 def tied_groups(active: np.ndarray, share: float) -> list[list[int]]:
@@ -20,7 +22,7 @@ def tied_groups(active: np.ndarray, share: float) -> list[list[int]]:
     either = both.diagonal() + both.diagonal()[:, None] - both
     count, labels = connected_components(both > share * either, directed=False)
     groups = (np.flatnonzero(labels == label).tolist() for label in range(count))
-    return [group for group in groups if len(group) > 1]
+    return [group for group in groups if 1 < len(group) <= _LARGEST_GROUP]
 
 
 def _shares(specgram: Tensor, talkers: int) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from torch_rtf import kernels
-from torch_rtf.mixture.spatial_em import SpatialMixtureEM
+from torch_rtf.mixture.spatial_em import MOST_SOURCES, SpatialMixtureEM
 from torch_rtf.numerics import load_diagonal
 from torch_rtf.separation.beams import with_noise
 
@@ -47,7 +47,7 @@ def by_place(
     masks = em(specgram, activity=with_noise(active, specgram)).posteriors
     noise = load_diagonal(kernels.outer_sums(specgram, [masks[0]])[0][0], _LOADING).matrices
     white = kernels.beamform(specgram, kernels.cholesky_factors(noise)[1].transpose(0, 1).conj())
-    is_alone = active.sum(1) == 1
+    is_alone, most = active.sum(1) == 1, min(_MOST_PLACES, (MOST_SOURCES - 1) // active.shape[1])
     columns: list[np.ndarray] = []
     owners: list[int] = []
     for speaker, flags in enumerate(active.T):
@@ -55,7 +55,7 @@ def by_place(
         for turn in sorted(runs(flags), key=lambda turn: -is_alone[turn].sum()):
             own = _signature(white[..., turn], masks[1 + speaker, :, turn])
             cosines = [float(own @ each) for each in places]
-            may_be_new = is_alone[turn].sum() >= least_frames and len(places) < _MOST_PLACES
+            may_be_new = is_alone[turn].sum() >= least_frames and len(places) < most
             if not places or (may_be_new and max(cosines) < same_place):
                 places.append(own)
                 cosines.append(np.inf)
