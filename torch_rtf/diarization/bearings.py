@@ -121,9 +121,10 @@ class Locator:
         errors = (heard - scales.unsqueeze(-1) * stated).square()
         return (errors / typical).clamp(max=1).mean(-1).numpy(force=True)
 
-    def locate(self, scatter: Tensor, whitener: Tensor, channels: list[int]) -> Bearings:
-        """From ``(place, freq, channel, channel)`` whitened scatter over these channels."""
-        entries = self._entries(channels)[1:]
+    def _scores(
+        self, scatter: Tensor, whitener: Tensor, entries: Tensor
+    ) -> tuple[np.ndarray, Tensor, Tensor]:
+        """``(place, entry)`` scores, from each place's direction and weight in each bin."""
         bins = entries.shape[1]
         scatter, whitener = scatter[:, :bins].to(entries), whitener[:bins].to(entries)
         counts = trace(scatter)
@@ -131,7 +132,17 @@ class Locator:
         vectors = times(places.root_of(whitener), _principal(scatter))
         # As posteriors of each bin, so that a few bins with a strong echo cannot outvote the rest.
         posteriors = self._log_densities(vectors.permute(2, 1, 0), entries).softmax(0)
-        scores = (posteriors * weights.T).sum(1).T.numpy(force=True).astype(float)
+        return (posteriors * weights.T).sum(1).T.numpy(force=True).astype(float), vectors, weights
+
+    def is_elsewhere(self, scatter: Tensor, whitener: Tensor, channels: list[int]) -> bool:
+        """Whether the first of these places lies in another direction than all the others."""
+        first, *rest = self._scores(scatter, whitener, self._entries(channels)[1:])[0].argmax(1)
+        return bool(self._separation[first, rest].min() >= _SEAT_REACH - 1)
+
+    def locate(self, scatter: Tensor, whitener: Tensor, channels: list[int]) -> Bearings:
+        """From ``(place, freq, channel, channel)`` whitened scatter over these channels."""
+        entries = self._entries(channels)[1:]
+        scores, vectors, weights = self._scores(scatter, whitener, entries)
         # An array of the wrong size can score best in a wrong direction, but not fit its delays.
         tried = sorted({*scores.argmax(1), *range(0, len(entries), -(-len(entries) // _TRIED))})
         misfits = self._misfits(vectors, weights, entries[tried])

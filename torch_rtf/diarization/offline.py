@@ -27,7 +27,7 @@ from torch_rtf.recordings.sections import Section, SectionPlan, read_section
 # Where a known count is not reached: how alike places may be, and how little like speech.
 _RETRIES = ((0.8, 0.5), (0.95, 0.25))
 _DIRECTION_SECONDS = 1.0
-# No one leaves a seat to another in a shorter pause.
+# Over a shorter pause, a brief turn is compared together with its neighbour.
 _STAY_SECONDS = 1.0
 
 

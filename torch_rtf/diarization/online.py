@@ -139,8 +139,9 @@ class OnlineDiarizer:
         return located
 
     def _fits(self, roster: Roster) -> bool:
-        misfits = roster.misfits.numpy()
-        return bool(np.nansum(misfits - self._parts.config.misfit) <= 0)
+        # Places are located when they are young, so one may miss the limit by half of it.
+        limit = self._parts.config.misfit
+        return bool(np.nansum(roster.misfits.numpy() - limit) <= limit / 2)
 
     def _speakers(self, roster: Roster) -> list[Speaker]:
         azimuths = roster.azimuths.numpy() * (1 if self._fits(roster) else np.nan)
@@ -204,7 +205,8 @@ class OnlineDiarizer:
     ) -> tuple[Diarization, DiarizerState]:
         config, tracker = self._parts.config, _on_working(state.tracker, block)
         features, listener = self._listener.listen(block, tracker.channels.tolist(), state.listener)
-        evidence, tracker = track(features, tracker, config)
+        locator = self._parts.locator if self._fits(state.roster) else None
+        evidence, tracker = track(features, tracker, config, locator)
         tracker, roster = self._promoted(evidence, tracker, state.roster)
         members = tracker.owners.numpy() == np.arange(len(roster.positions))[:, None]
         own = members.astype(np.float32) @ evidence

@@ -18,6 +18,7 @@ import torch
 from scipy.ndimage import uniform_filter1d
 from torch import Tensor
 
+from torch_rtf.diarization.bearings import Locator
 from torch_rtf.diarization.config import DiarizationConfig
 from torch_rtf.mixture import places
 from torch_rtf.mixture.hearing import liveliness, speech_score
@@ -176,7 +177,15 @@ def _learned(
     return Tracker._make([*clock, *map(torch.from_numpy, learned), *tracker[7:]])
 
 
-def _settled(tracker: Tracker, config: DiarizationConfig) -> Tracker:
+def _is_elsewhere(tracker: Tracker, locator: Locator | None) -> bool:
+    """Someone who starts over another's talk looks like them at first, but points elsewhere."""
+    whitener, channels = torch.view_as_complex(tracker.whitener), tracker.channels.tolist()
+    return bool(
+        locator and locator.is_elsewhere(unpacked(tracker.scatter.sum(0)), whitener, channels)
+    )
+
+
+def _settled(tracker: Tracker, config: DiarizationConfig, locator: Locator | None) -> Tracker:
     """The newcomer becomes the last place, or joins a known one, if that is clear by now."""
     if 2 * math.sqrt(_counts(tracker.scatter.numpy()[:, 0]).mean(1).prod()) < config.newcomer:
         return tracker
@@ -185,7 +194,11 @@ def _settled(tracker: Tracker, config: DiarizationConfig) -> Tracker:
     alike, known = places.cosines(close, config.shared), list(range(len(close)))
     if close[0, 0] < config.focus:
         return tracker
-    if len(known) == 1 or places.explained(alike, range(1))[0] < config.same_place:
+    if (
+        len(known) == 1
+        or places.explained(alike, range(1))[0] < config.same_place
+        or _is_elsewhere(tracker, locator)
+    ):
         tracker = tracker.only([*known, 0])
     elif alike[0, nearest := 1 + int(alike[0, 1:].argmax())] > (1 + config.same_place) / 2:
         tracker = tracker.only(known)
@@ -211,7 +224,7 @@ def is_moving(tracker: Tracker, config: DiarizationConfig) -> np.ndarray:
 
 
 def track(
-    features: Features, tracker: Tracker, config: DiarizationConfig
+    features: Features, tracker: Tracker, config: DiarizationConfig, locator: Locator | None
 ) -> tuple[np.ndarray, Tracker]:
     """A block's ``(place, time)`` evidence, and the places after it."""
     if len(tracker.owners) > MOST_PLACES:
@@ -237,7 +250,7 @@ def track(
     tallies = heard.sum(1) * [credit, np.ones_like(credit)]
     count, tracker = len(gates), _learned(outers, weights[0], gates, tallies, tracker)
     if gates[0] @ level > config.on * len(level):
-        tracker = _settled(tracker, config)
+        tracker = _settled(tracker, config, locator)
     if len(tracker.owners) > count:
         shares = np.vstack([shares * (1 - gates[0]), gates[0]])
     # A sharp onset has more of the direct sound, which talkers in line have in common.

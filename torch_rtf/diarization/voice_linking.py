@@ -19,14 +19,19 @@ _LEAST_SPREAD = 0.02
 _TOGETHER = 0.15
 
 
+def _is_joined(before: Turn, turn: Turn, gap: int) -> bool:
+    shorter = min(before.stop - before.first, turn.stop - turn.first)
+    return turn.first - before.stop < gap and shorter < 2 * gap
+
+
 def stays_of(turns: Sequence[Turn], gap: int) -> tuple[list[Turn], list[int]]:
-    """Sorted turns, joined over pauses under ``gap`` frames; and the stay of each turn."""
+    """Sorted turns, the short ones joined over pauses under ``gap`` frames; and each one's stay."""
     stays: list[Turn] = []
     latest: dict[int, int] = {}
     indices = []
     for turn in turns:
         index = latest.get(turn.talker)
-        if index is None or turn.first - stays[index].stop >= gap:
+        if index is None or not _is_joined(stays[index], turn, gap):
             index = latest[turn.talker] = len(stays)
             stays.append(turn)
         stays[index] = stays[index]._replace(stop=turn.stop)

@@ -120,6 +120,7 @@ class Hearing:
         if count > 1:
             starts = np.linspace(0, self.frames - _EXCERPT, _EXCERPTS).astype(int).tolist()
             excerpts = [range(start, start + _EXCERPT) for start in starts]
+        self._crowded: set[range] = set()
         self._raw = raw = lru_cache(1)(lambda frames: band.of_frames(read, frames))
         z = torch.cat([raw(each).directions.mT[:, ::_WHITENING_STRIDE] for each in excerpts], 1).mT
         self.whitener = whitener = _tyler(z)
@@ -144,6 +145,8 @@ class Hearing:
         alike = places.cosines(places.closeness(scatter), config.shared)[count:, :count]
         holders = np.where(alike.max(1) > config.same_place, alike.argmax(1), count)
         is_crowded = np.append(np.bincount(holders, minlength=count)[:count] > 1, False)
+        if is_crowded.any():
+            self._crowded.add(window)
         return scatter[:, np.flatnonzero([*~is_crowded[:count], *is_crowded[holders]]).tolist()]
 
     def learn(self, config: PlaceConfig, guide: Guide | None = None) -> Tensor:
@@ -157,6 +160,7 @@ class Hearing:
 
     def hear(self, config: PlaceConfig, guide: Guide | None = None) -> Heard:
         """Learns the places, and then follows them through the recording."""
+        self._crowded.clear()
         scatter = self.learn(config, guide)
         count = scatter.shape[1]
         evidence = np.zeros((count, self.frames), np.float32)
@@ -169,7 +173,9 @@ class Hearing:
             evidence[:, window.start : window.stop], led = heard, leading(heard, config.on)
             mean, square = (uniform_filter1d(each, BLOCK, 1) for each in (heard, heard**2))
             tallies += (voiced * led * liveliness(mean, square)).sum(1), led.sum(1)
-            handovers += _handovers(features.directions, own, led)
+            # Where several talk throughout, a change of the leader is no step of a walker.
+            if window not in self._crowded:
+                handovers += _handovers(features.directions, own, led)
         speech = speech_score(*tallies, places.closeness(scatter).diagonal())
         return Heard(self.whitener, scatter, _without_leakage(evidence), speech, handovers)
 
