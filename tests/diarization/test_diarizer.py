@@ -61,10 +61,11 @@ def test_still_three_speakers(mode, trouble):
     assert len(found.speakers) == 3 and der(reference, found) < 0.06
 
 
-def test_a_bad_channel_is_reported_and_one_good_channel_still_finds_speech():
+@MODES
+def test_a_bad_channel_is_reported_and_one_good_channel_still_finds_speech(mode):
     heard, reference, _ = meeting()
     with pytest.warns(UserWarning, match="Channel 1 is dead"):
-        found = diarizer()(heard.mixture[:2] * torch.tensor([[1], [0]]))
+        found = diarizer(mode)(heard.mixture[:2] * torch.tensor([[1], [0]]))
     assert len(found.speakers) == 1 and der(reference, found) < 0.75
 
 

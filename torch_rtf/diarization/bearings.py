@@ -59,7 +59,8 @@ def positions_of(seats: Sequence[float], dictionary: SpatialDictionary) -> list[
 
 def _delays(vectors: Tensor, weights: Tensor, lead: int) -> Tensor:
     """``(place, pair)`` by GCC-PHAT, from ``(place, freq, channel)`` on bins from ``lead`` on."""
-    first, second = torch.triu_indices(*2 * vectors.shape[-1:], 1, device=vectors.device)
+    channels = vectors.shape[-1]
+    first, second = torch.triu_indices(channels, channels, 1, device=vectors.device)
     cross = (vectors[..., first] * vectors[..., second].conj()).sgn() * weights.unsqueeze(-1)
     cross = pad(cross.mT, (lead, 0))
     peaks = torch.stack([torch.fft.irfft(each, _LAGS).argmax(-1) for each in cross])

@@ -12,7 +12,8 @@ from torch_rtf.diarization.parts import Parts
 from torch_rtf.mixture.densities import directions_of
 from torch_rtf.mixture.salience import FLOOR_BLOCKS, HISTORY, Features, block_minima, smoothed
 from torch_rtf.recordings.conditioning import ConditionerState, condition
-from torch_rtf.recordings.health import HealthJudge, HealthState
+from torch_rtf.recordings.faults import Fault
+from torch_rtf.recordings.health import HealthJudge, HealthState, Outage
 
 
 class ListenerState(NamedTuple):
@@ -70,6 +71,12 @@ class Listener:
         return found, ListenerState(
             health, conditioner, samples[:, -frames.overlap :].clone(), *state[3:]
         )
+
+    def notices(self, before: HealthState, after: HealthState) -> list[str]:
+        starts, faults = (after.since * self._judge.frame).tolist(), after.faults.tolist()
+        lost = sorted({*before.working} - {*after.working})
+        outages = (Outage(each, Fault(faults[each]), starts[each], None) for each in lost)
+        return [outage.describe(self._frames.sample_rate) for outage in outages]
 
     def listen(
         self, block: Block, channels: list[int], state: ListenerState

@@ -36,7 +36,7 @@ def _working_channels(plan: SectionPlan) -> list[int]:
     uptime = np.zeros(len(plan.quality), np.int64)
     for section in plan.sections:
         uptime[list(section.channels)] += section.stop - section.start
-    live = np.count_nonzero(uptime)
+    live = int(np.count_nonzero(uptime))
     least = np.sort(uptime)[-min(live, max(2, (live + 1) // 2))]
     return thinned(np.flatnonzero(uptime >= least).tolist())
 
@@ -146,7 +146,7 @@ class OfflineDiarizer:
 
     def diarize(self) -> Diarization:
         parts = self._parts
-        guide = parts.locator and partial(parts.locator.masks, channels=self._channels)
+        guide = partial(parts.locator.masks, channels=self._channels) if parts.locator else None
         heard, members = self._talkers(guide)
         bearings = self._bearings(heard.scatter.sum(0), heard.evidence.sum(1))
         if not self._fits(bearings, heard.evidence.sum(1)):

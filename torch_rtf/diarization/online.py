@@ -71,6 +71,7 @@ def _on_working(tracker: Tracker, block: Block) -> Tracker:
 class OnlineDiarizer:
     def __init__(self, parts: Parts) -> None:
         self._parts, self._listener = parts, Listener(parts)
+        self._stride = parts.frames.count(_STRIDE_SECONDS)
 
     def start(
         self,
@@ -118,9 +119,7 @@ class OnlineDiarizer:
                 return free[seat] if seat >= 0 else -1
         alike = places.cosines(tracker.close.numpy(), parts.config.shared)[place]
         walkers = np.isin(owners, owners[is_moving(tracker, parts.config)]) & (owners >= 0)
-        walkers &= np.append(roster.silence.numpy(), 0)[owners] < parts.frames.count(
-            _STRIDE_SECONDS
-        )
+        walkers &= np.append(roster.silence.numpy(), 0)[owners] < self._stride
         if (alike * walkers).max() > parts.config.path / 2:
             return int(owners[(alike * walkers).argmax()])
         if count < (parts.speakers or MOST_SPEAKERS):
@@ -131,9 +130,11 @@ class OnlineDiarizer:
         """With the bearing of this place as its owner's."""
         owner, found = int(tracker.owners[place]), self._locate(tracker, place)
         columns = [each.numpy().copy() for each in roster[:3]]
-        for column, new in list(zip(columns, found, strict=True))[bool(self._parts.seats) :]:
+        for column, new in zip(columns, found, strict=True):
             column[owner] = new[0]
-        located = Roster(*map(torch.from_numpy, columns), *roster[3:])
+        if self._parts.seats:
+            columns[0] = roster.positions.numpy()
+        located = Roster._make([*map(torch.from_numpy, columns), *roster[3:]])
         if self._fits(roster) and not self._fits(located):
             warnings.warn(MISFIT, stacklevel=2)
         return located
@@ -151,15 +152,15 @@ class OnlineDiarizer:
     def _decide(self, evidence: np.ndarray, roster: Roster) -> tuple[np.ndarray, Roster]:
         """``(speaker, time)`` activity. The block's last frames see less of their future."""
         config, count = self._parts.config, evidence.shape[1]
-        joined, silence = np.hstack([roster.evidence.numpy(), evidence]), roster.silence.numpy()
-        means = sliding_window_view(joined, _SMOOTHING, 1).mean(-1)
+        recent, silence = np.hstack([roster.evidence.numpy(), evidence]), roster.silence.numpy()
+        means = sliding_window_view(recent, _SMOOTHING, 1).mean(-1)
         smooth = means[:, np.minimum(np.arange(count) + 1 + _SMOOTHING // 2, count)]
         is_on = latched(smooth > config.on, smooth < config.off, silence == 0)
         steps = np.arange(1, count + 1)
         silences = steps - np.maximum.accumulate(np.where(is_on, steps, -silence[:, None]), 1)
-        latest = map(torch.from_numpy, (joined[:, -_SMOOTHING:].copy(), silences[:, -1].copy()))
+        latest = map(torch.from_numpy, (recent[:, -_SMOOTHING:].copy(), silences[:, -1].copy()))
         active = silences <= self._parts.frames.count(config.hold)
-        return active, Roster(*roster[:3], *latest, roster.opened)
+        return active, Roster._make([*roster[:3], *latest, roster.opened])
 
     def _ended(
         self, active: np.ndarray, first: int, samples: float, roster: Roster
@@ -193,9 +194,8 @@ class OnlineDiarizer:
             owners[place] = owner = self._owner(place, tracker, roster)
             tracker = tracker._replace(owners=owners)
             if owner == len(roster.positions):
-                roster = Roster(
-                    *map(torch.cat, zip(roster, Roster.of([-1], [np.nan]), strict=True))
-                )
+                pairs = zip(roster, Roster.of([-1], [np.nan]), strict=True)
+                roster = Roster(*map(torch.cat, pairs))
             if owner >= 0:
                 roster = self._located(tracker, roster, place)
         return tracker, roster
@@ -210,13 +210,9 @@ class OnlineDiarizer:
         tracker, roster = self._promoted(evidence, tracker, state.roster)
         members = tracker.owners.numpy() == np.arange(len(roster.positions))[:, None]
         own = members.astype(np.float32) @ evidence
-        if not members.any() and int(tracker.blocks) * len(evidence.T) < self._parts.frames.count(
-            _STRIDE_SECONDS
-        ):
+        if not members.any() and int(tracker.blocks) * own.shape[1] < self._stride:
             # A turn that another stream left open goes on until the first place is known.
-            own += (
-                features.salience.mean(0).numpy(force=True) * (roster.opened.numpy() >= 0)[:, None]
-            )
+            own[roster.opened.numpy() >= 0] = features.salience.mean(0).numpy(force=True)
         active, roster = self._decide(own, roster)
         ended, roster = self._ended(active, int(state.frame), samples, roster)
         state = DiarizerState(listener, tracker, roster, state.frame + active.shape[1])
@@ -243,6 +239,10 @@ class OnlineDiarizer:
                 part, state = self._block(block, state, samples)
                 parts.append(part)
         return joined(parts), state
+
+    def notices(self, before: DiarizerState, after: DiarizerState) -> list[str]:
+        """A line for each channel that has failed between two states."""
+        return self._listener.notices(before.listener.health, after.listener.health)
 
     def finish(self, state: DiarizerState, samples: float = math.inf) -> Diarization:
         """Closes the open segments, cut at the stream's length in ``samples``."""

@@ -1,5 +1,6 @@
 """Chunks of any size, cut into the online mode's blocks so that all chunkings agree."""
 
+import warnings
 from typing import NamedTuple
 
 import torch
@@ -27,13 +28,16 @@ def step(
     samples = int(inner.frame) * frames.hop + waiting.shape[-1]
     if is_last:
         waiting = pad(waiting, (0, frames.overlap + -(samples + frames.overlap) % frames.block))
-    parts, count = [], waiting.shape[-1] // frames.block
-    for blocks in (
-        waiting[:, : count * frames.block].split(BLOCKS_AT_ONCE * frames.block, -1) if count else ()
-    ):
-        part, inner = online.advance(blocks, inner, samples)
+    parts, size = [], BLOCKS_AT_ONCE * frames.block
+    whole = waiting.shape[-1] // frames.block * frames.block
+    for start in range(0, whole, size):
+        part, after = online.advance(waiting[:, start : min(start + size, whole)], inner, samples)
+        # The zeros after the last chunk are no fault of the microphones.
+        for notice in () if is_last else online.notices(inner, after):
+            warnings.warn(notice, stacklevel=3)
         parts.append(part)
+        inner = after
     if is_last:
         parts.append(online.finish(inner, samples))
-    rest = waiting[:, count * frames.block :].clone()
+    rest = waiting[:, whole:].clone()
     return joined(parts or [online.so_far(inner)]), StreamState(rest, state.sample_rate, inner)

@@ -176,7 +176,7 @@ class Hearing:
             # Where several talk throughout, a change of the leader is no step of a walker.
             if window not in self._crowded:
                 handovers += _handovers(features.directions, own, led)
-        speech = speech_score(*tallies, places.closeness(scatter).diagonal())
+        speech = speech_score(tallies[0], tallies[1], places.closeness(scatter).diagonal())
         return Heard(self.whitener, scatter, _without_leakage(evidence), speech, handovers)
 
 

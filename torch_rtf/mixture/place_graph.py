@@ -94,6 +94,7 @@ def find_places(features: Features, config: PlaceConfig) -> Tensor:
             matrices = places.precisions(scatter.flip(0), background, config.prior)
             posteriors, weights = places.assign(z, salience, matrices, 1 if step else 2, weights)
             scatter = places.scatter_of(z, posteriors[:, 1:] * salience.unsqueeze(1))
+        assert weights is not None
         scatter = _without_shadows(
             scatter, weights[:, 1:] * salience.sum(1, True), size // 2, config
         )
