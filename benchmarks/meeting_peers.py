@@ -25,7 +25,7 @@ TEST_SPLIT = {
     "turns": "formats/ami_ES2004a.rttm",
 }
 MEETINGS = (0, 3, 4, 13)
-_N_FFT, _TAPS, _DELAY, _STEPS, _BAND = 1024, 10, 2, 10, 16
+_N_FFT, _TAPS, _DELAY, _STEPS, _BAND, _CONTEXT = 1024, 10, 2, 10, 16, 15
 
 
 def _stft(waveform: Tensor, n_fft: int) -> Tensor:
@@ -64,8 +64,7 @@ def _guided_masks(dry: Tensor, activity: Tensor) -> Tensor:
 def gss_peer(waveform: Tensor, segments: list[Segment]) -> Output:
     """nara_wpe, a guided cACG mixture and Souden's MVDR, after Boeddeker et al. (2018).
 
-    ``gss`` repeats WPE and EM for each turn with 15 s of context. Here they run once for the whole
-    minute, which is several times faster, and only the beamformer is each turn's own.
+    WPE and EM run once for the whole waveform, and only the beamformer is each turn's own.
     """
     names, hop = list(dict.fromkeys(each.speaker for each in segments)), _N_FFT // 4
     dry = _nara_wpe(_stft(waveform, _N_FFT), _TAPS, _DELAY)
@@ -89,6 +88,21 @@ def gss_peer(waveform: Tensor, segments: list[Segment]) -> Output:
     return Output(_istft(beams, _N_FFT, waveform.shape[-1]), segments, names)
 
 
+def gss_peer_by_turn(waveform: Tensor, segments: list[Segment]) -> Output:
+    """The same as ``gss`` runs it: everything again for each turn, with 15 s on either side."""
+    names = list(dict.fromkeys(each.speaker for each in segments))
+    tracks = waveform.new_zeros(len(names), waveform.shape[-1])
+    for start, end, name in utterances(segments):
+        first, last = max(0, start - _CONTEXT), min(end + _CONTEXT, waveform.shape[-1] / RATE)
+        cut = (Segment(max(a, first) - first, min(b, last) - first, n) for a, b, n in segments)
+        begin = int(first * RATE)
+        near = [each for each in cut if each.end > each.start]
+        own = gss_peer(waveform[:, begin : int(last * RATE)], near).by_speaker()[name]
+        own = own[int(start * RATE) - begin : int(end * RATE) - begin]
+        tracks[names.index(name), int(start * RATE) :][: len(own)] = own
+    return Output(tracks, segments, names)
+
+
 def guided(device: torch.device) -> None:
     items = items_of("meetings", measured.data_folder(), TEST_SPLIT)
     scorer = Scorer(["stoi", "si_sdr", "wer"], Whisper(device=device))
@@ -98,10 +112,11 @@ def guided(device: torch.device) -> None:
         return Output.of(separator(waveform, segments=segments))
 
     ours(torch.randn(7, 5 * RATE), [Segment(1, 3, "a"), Segment(2, 4, "b")])
+    methods = {"ours": ours, "peer, once a meeting": gss_peer, "peer, by turn": gss_peer_by_turn}
     rows, seconds = defaultdict(dict), defaultdict(float)
     for index in MEETINGS:
         scene: Scene = evaluation.load(items[index])
-        for name, method in {"ours": ours, "peer": gss_peer}.items():
+        for name, method in methods.items():
             start = time.process_time()
             output = method(scene.waveform, scene.segments)
             seconds[name] += time.process_time() - start

@@ -29,6 +29,9 @@ class Block(NamedTuple):
     analyse: Callable[[tuple[int, ...]], tuple[Tensor, Tensor]]
     working: list[int]  #: the channels that work at its end
     is_restart: bool
+    reference: int  #: the best of the channels that work
+    waveform: Tensor  #: ``(channel, sample)`` with no DC offset, divided by ``scale``
+    scale: float
 
 
 class Listener:
@@ -67,7 +70,9 @@ class Listener:
             row = (state.health.pending.shape[-1] + start + size) // judge.frame - 1
             working = np.flatnonzero(verdicts.faults[row] == 0).tolist()
             own = slice(start // hop, (start + size) // hop)
-            found.append(Block(partial(part, own), working, any(ready.is_restart[own])))
+            is_restart, reference = any(ready.is_restart[own]), int(verdicts.reference[row])
+            sound = ready.waveform[:, start : start + size], ready.scale[own][-1]
+            found.append(Block(partial(part, own), working, is_restart, reference, *sound))
         return found, ListenerState(
             health, conditioner, samples[:, -frames.overlap :].clone(), *state[3:]
         )

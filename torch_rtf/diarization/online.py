@@ -232,13 +232,20 @@ class OnlineDiarizer:
             The segments that have just ended, all speakers so far and their activity in these
             blocks; and the new state.
         """
-        with torch.inference_mode():  # a tenth faster than no_grad, with so many small steps
-            ready, listener = self._listener.ready(blocks, state.listener)
-            parts, state = [], state._replace(listener=listener)
-            for block in ready:
-                part, state = self._block(block, state, samples)
-                parts.append(part)
+        _, parts, state = self.by_block(blocks, state, samples)
         return joined(parts), state
+
+    @torch.inference_mode()  # a tenth faster than no_grad, with so many small steps
+    def by_block(
+        self, blocks: Tensor, state: DiarizerState, samples: float = math.inf
+    ) -> tuple[list[Block], list[Diarization], DiarizerState]:
+        """:meth:`advance` with a part for each block, and each block as it was made ready."""
+        ready, listener = self._listener.ready(blocks, state.listener)
+        parts, state = [], state._replace(listener=listener)
+        for block in ready:
+            part, state = self._block(block, state, samples)
+            parts.append(part)
+        return ready, parts, state
 
     def notices(self, before: DiarizerState, after: DiarizerState) -> list[str]:
         """A line for each channel that has failed between two states."""

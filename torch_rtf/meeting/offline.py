@@ -24,7 +24,7 @@ from torch_rtf.separation.simultaneous import tied_groups
 
 _CONTEXT_SECONDS = 3.0
 # Over all channels. Sections are shorter where they would have more, which bounds the memory.
-_MOST_SAMPLES = 1 << 24
+_MOST_SAMPLES = 12_000_000
 _PAPER_FRAMES = 16
 
 

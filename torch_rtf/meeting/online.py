@@ -1,21 +1,26 @@
 """A meeting as it happens. Audio is handled in fixed blocks, so chunks of any size agree."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_rtf.diarization.diarizer import Diarizer
+from torch_rtf.diarization.listening import Block
 from torch_rtf.diarization.online import DiarizerState
-from torch_rtf.diarization.segments import Speaker
+from torch_rtf.diarization.segments import Diarization, Speaker
+from torch_rtf.diarization.stream import BLOCKS_AT_ONCE
 from torch_rtf.meeting.result import Meeting
-from torch_rtf.recordings.faults import Fault
-from torch_rtf.recordings.health import HealthJudge, HealthState, Outage
 from torch_rtf.separation.config import SeparationConfig
 from torch_rtf.separation.online_gss import OnlineGSS
 from torch_rtf.separation.paper_chain import PaperChain
 from torch_rtf.separation.synthesis import BlockSynthesis
+
+# In samples over all channels. Smaller blocks take steps too short to repay waking a thread.
+_LARGE_BLOCK = 1 << 16
 
 
 class StreamState(NamedTuple):
@@ -31,9 +36,14 @@ class StreamState(NamedTuple):
 States = tuple[StreamState, Any]
 
 
-def _offsets(state: DiarizerState, like: Tensor) -> Tensor:
-    """``(channel, 1)``: what each channel gives in silence."""
-    return state.listener.conditioner.offset.to(like).unsqueeze(-1)
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 class OnlineMeeting:
@@ -72,48 +82,45 @@ class OnlineMeeting:
         )
         return stream, self.chain.start(self.device)
 
-    def _report(self, before: HealthState, after: HealthState) -> None:
-        for channel in sorted({*before.working} - {*after.working}):
-            start = int(after.since[channel]) * HealthJudge(self._rate).frame
-            outage = Outage(channel, Fault(int(after.faults[channel])), start, None)
-            warnings.warn(outage.describe(self._rate), stacklevel=2)
-
     def _speakers(self, state: DiarizerState) -> list[Speaker]:
         if (known := self._known) is None or known[0] is not state:
             known = self._known = state, self.diarizer.online.so_far(state).speakers
         return known[1]
 
-    def _advance(self, block: Tensor, states: States) -> tuple[Meeting, States]:
+    def _separate(self, block: Block, found: Diarization, states: States) -> tuple[Meeting, States]:
         state, chain = states
         (received, handled), tail = state.clock.tolist(), state.tail
-        found, diarizer = self.diarizer.online.advance(block, state.diarizer, samples=received)
-        before, after = state.diarizer.listener, diarizer.listener
-        health = after.health
-        # The silence that pads the last blocks says nothing about the microphones.
-        if handled + self._block <= received:
-            self._report(before.health, health)
-        reference = self._reference if self._reference in health.working else health.reference
-        # The diarizer has found the DC offsets, a scale that keeps squares in range, and mutes.
-        unit, is_heard = (
-            float(after.conditioner.scale) or 1.0,
-            after.samples.any() | before.samples.any(),
-        )
-        block = (block - _offsets(diarizer, block)).mul_(is_heard / unit)
-        if float(before.conditioner.scale) not in (0, unit):
+        if block.is_restart:
             chain, tail = self.chain.start(self.device), tail[:0]
+        reference = self._reference if self._reference in block.working else block.reference
         active = found.activity.T.numpy(force=True)
-        arguments = block, active, health.working, int(reference), chain
+        arguments = block.waveform, active, block.working, reference, chain
         if isinstance(self.chain, PaperChain):
-            beams, chain = self.chain.advance(
-                *arguments, seats=[s.position for s in found.speakers]
-            )
+            seats = [each.position for each in found.speakers]
+            beams, chain = self.chain.advance(*arguments, seats=seats)
         else:
             beams, chain = self.chain.advance(*arguments)
         tracks, tail = self._synthesis(beams, tail)
         tracks = tracks[:, max(0, self._delay - handled) : received + self._delay - handled]
         clock = state.clock.new_tensor([received, handled + self._block])
-        state = StreamState(clock, state.waiting, diarizer, tail)
-        return Meeting.of(found, tracks * unit), (state, chain)
+        state = StreamState(clock, state.waiting, state.diarizer, tail)
+        return Meeting.of(found, tracks * block.scale), (state, chain)
+
+    @torch.inference_mode()  # about a tenth faster than no_grad, with so many small steps
+    def _advance(self, samples: Tensor, states: States) -> tuple[list[Meeting], States]:
+        """Whole blocks, which the diarizer also judges and conditions."""
+        (state, chain), online, parts = states, self.diarizer.online, []
+        received, handled = state.clock.tolist()
+        blocks, found, diarizer = online.by_block(samples, state.diarizer, received)
+        # The silence that pads the last blocks says nothing about the microphones.
+        if handled + samples.shape[-1] <= received:
+            for notice in online.notices(state.diarizer, diarizer):
+                warnings.warn(notice, stacklevel=2)
+        states = state._replace(diarizer=diarizer), chain
+        for block, own in zip(blocks, found, strict=True):
+            part, states = self._separate(block, own, states)
+            parts.append(part)
+        return parts, states
 
     def step(
         self, chunk: Tensor, states: States, *, is_last: bool = False
@@ -124,7 +131,8 @@ class OnlineMeeting:
         samples = torch.cat([state.waiting, chunk], -1)
         if is_last and received:
             count = self._delay + -(received + self._delay) % self._block
-            samples = torch.cat([samples, _offsets(state.diarizer, chunk).expand(-1, count)], -1)
+            offsets = state.diarizer.listener.conditioner.offset.to(chunk).unsqueeze(-1)
+            samples = torch.cat([samples, offsets.expand(-1, count)], -1)
         whole = samples.shape[-1] // self._block * self._block
         waiting = samples[:, whole:].clone() if whole else samples
         clock, parts = state.clock.new_tensor([received, handled]), []
@@ -132,10 +140,11 @@ class OnlineMeeting:
         if not (whole or is_last):
             speakers = self._speakers(state.diarizer)
             return Meeting([], chunk.new_zeros(len(speakers), 0), list(speakers)), states
-        for start in range(0, whole, self._block):
-            with torch.inference_mode():  # about a tenth faster, with so many small steps
-                part, states = self._advance(samples[:, start : start + self._block], states)
-            parts.append(part)
+        for start in range(0, whole, size := BLOCKS_AT_ONCE * self._block):
+            is_large = self.channels * self._block > _LARGE_BLOCK
+            with _threads(torch.get_num_threads() if is_large else 1):
+                own, states = self._advance(samples[:, start : min(start + size, whole)], states)
+            parts += own
         if is_last:
             found = self.diarizer.online.finish(states[0].diarizer, received)
             parts.append(Meeting.of(found, chunk.new_zeros(len(found.speakers), 0)))

@@ -43,9 +43,8 @@ def _stacked(old: State, name: str, classes: range, like: Tensor) -> Tensor:
 
 def _migrated_gss(old: State, chain: OnlineGSS, fresh: GSSState, history: Tensor) -> GSSState:
     """The sums carry over. WPE's older taps, which version 1 lacks, start at zero."""
-    fresh = fresh._replace(waiting=pad(history, (chain.history - history.shape[-1], 0)))
     if "power_0" not in old:
-        return fresh
+        return fresh._replace(waiting=pad(history, (chain.history - history.shape[-1], 0)))
     channels, classes = len(history), range(1 + len(old["positions"]))
     empty = torch.zeros_like(old["power_0"], device=history.device)
     scatter, power = (_stacked(old, name, classes, empty) for name in ("scatter", "power"))
@@ -57,8 +56,7 @@ def _migrated_gss(old: State, chain: OnlineGSS, fresh: GSSState, history: Tensor
         auto, cross = pad(old["auto_0"], (new, 0, new, 0)), pad(old["cross_0"], (0, 0, new, 0))
         auto, cross, heard = (each.to(history.device) for each in (auto, cross, old["predicted_0"]))
         prediction = Prediction(auto, cross, heard, prediction.filter).solved(chain.wpe)
-    every = torch.arange(channels, device="cpu")
-    return fresh._replace(channels=every, prediction=prediction, classes=mixture)
+    return chain.resumed(history, prediction, mixture)
 
 
 def _migrated_paper(old: State, fresh: PaperState, history: Tensor) -> PaperState:

@@ -14,8 +14,6 @@ from torch_rtf import kernels
 from torch_rtf.beamforming.wpe import stacked
 from torch_rtf.numerics import channel_power, load_diagonal, scale, times, trace
 
-#: Frames overlap by three quarters, so statistics lose little by skipping every other one.
-EVERY = 2
 _LOADING, _POWER_STEPS = 1e-5, 5
 _OVERSUBTRACTION = 2
 
@@ -50,7 +48,7 @@ def _mvdr(psd_s: Tensor, psd_n: Tensor, reference: int) -> Tensor:
     GEVD would be a random beam, whereas this stays near the reference.
     """
     # A large array has the freedom to cancel its own speaker, from errors in the covariances.
-    loading = _LOADING * max(1, psd_n.shape[-1] / 8) ** 3
+    loading = _LOADING * max(1, psd_n.shape[-1] / 8) ** 5
     speech, noise = (load_diagonal(each, loading).matrices for each in (psd_s, psd_n))
     ratio = kernels.hermitian_solve(noise, speech)
     # With a trace of 1, no power of it overflows.

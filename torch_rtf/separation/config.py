@@ -14,7 +14,7 @@ class SeparationConfig:
     Args:
         frame_seconds: Offline, the STFT's frame. A long one holds the early reflections.
         predictors: WPE's taps times the microphones. Online there are half as many.
-        iterations: EM steps for each section. Online there are half as many for each update.
+        iterations: EM steps for each section. Online, for each update while a speaker is new.
         section_seconds: Offline, about how much audio one model is fitted to.
         memory_seconds: Online, how long a class is heard until its statistics fade to 1/e.
         margin_seconds: Offline, how far a beam stays open beyond each end of a turn.

@@ -18,9 +18,11 @@ from torch_rtf.separation.config import SeparationConfig
 
 _SPEECH_HZ = (200, 4000)
 # Statistics skip every other frame where there are more than this, since frames overlap.
-_PLENTY_SECONDS = 40
+_PLENTY_SECONDS, _PLENTY_VALUES = 40, 1 << 24
 # With no more microphones than this, a beam can remove next to no reverberation.
 _FEW_CHANNELS = 3
+# With fewer frames for each of its predictors, WPE would cancel some of the speech itself.
+_FRAMES_PER_PREDICTOR = 20
 _FRAMES_AT_ONCE = 256
 
 
@@ -70,7 +72,8 @@ class GSS:
 
     def _fitted(self, specgram: Tensor, active: np.ndarray, stft: STFT, wpe: WPEShape) -> _Model:
         config, per_second = self._config, self._rate / stft.hop_length
-        every = beams.EVERY if len(active) > _PLENTY_SECONDS * per_second else 1
+        is_large = len(active) > _PLENTY_SECONDS * per_second or specgram.numel() > _PLENTY_VALUES
+        every = 2 if is_large else 1
         loading = wpe.loading(len(specgram), len(active))
         # More rounds pay only where the filter reaches into the early reflections.
         rounds = 4 if wpe.delay == 1 else 1
@@ -126,9 +129,9 @@ class GSS:
         config, (channels, samples) = self._config, waveform.shape
         is_close = channels <= _FEW_CHANNELS and not self._take_turns
         stft = STFT(default_n_fft(self._rate, config.frame_seconds / (1 + is_close)))
-        taps = config.taps(channels)
-        wpe = WPEShape(3 * taps // 2, delay=1) if is_close else WPEShape(taps, delay=2)
         frames, hop_seconds = samples // stft.hop_length + 1, stft.hop_length / self._rate
+        taps = min(config.taps(channels), max(1, frames // (_FRAMES_PER_PREDICTOR * channels)))
+        wpe = WPEShape(3 * taps // 2, delay=1) if is_close else WPEShape(taps, delay=2)
         active = activity_of(spoken, speakers, frames, hop_seconds, config.margin_seconds)
         tracks = waveform.new_zeros(speakers, samples)
         if not (talking := np.flatnonzero(active.any(0)).tolist()):
