@@ -18,7 +18,7 @@ from benchmarks.measure import (
     print_table,
     race,
 )
-from torch_rtf import STFT, Enhancer, MaskBeamformer
+from torch_rtf import STFT, MaskBeamformer
 from torch_rtf import functional as F
 
 RATE, N_FFT, HOP = 16_000, 512, 128
@@ -128,34 +128,6 @@ def waveform_to_waveform(device: torch.device) -> None:
 
     header = ["clips", "mics", "ms", "fastest peer", "ratio", "peers differ by"]
     print_table("Waveform and masks to waveform", header, rows())
-
-
-def enhancer(device: torch.device) -> None:
-    """The peers make one filter from the interval. Ours does more, so outputs differ a little."""
-    layers = {"one filter": Enhancer(RATE, window=None), "default": Enhancer(RATE)}
-    n_fft = layers["default"].n_fft
-
-    def row(clips: int, duration: float, channels: int) -> list[object]:
-        waveform = recording(clips, channels, duration, device)[0]
-        waveform[..., :RATE] = 0.03 * torch.randn_like(waveform[..., :RATE])
-        centres = torch.arange(0, waveform.shape[-1] + 1, n_fft // 4, device=device)
-        mask_n = (centres + n_fft // 2 <= RATE).float().expand(clips, n_fft // 2 + 1, -1)
-        theirs = {
-            name: partial(_through_torch_stft, each, waveform, 1 - mask_n, mask_n)
-            for name, each in peers.installed().items()
-        }
-        beam = Enhancer(RATE, reference_channel=0)(waveform, noise=(0, 1))
-        check_agreement("plain torch", theirs["plain torch"](), beam, 0.2)
-        ours = {"ours": partial(layers["default"], waveform, noise=(0, 1))}
-        others = race({"ours": partial(layers["one filter"], waveform, noise=(0, 1))}) | race(
-            {"blind": partial(layers["default"], waveform)}
-        )
-        timed = _columns(race(ours | theirs), [])
-        return [f"{clips} × {duration} s", channels, *timed, *map(milliseconds, others.values())]
-
-    header = ["clips", "mics", "ms", "fastest peer", "ratio", "window=None", "without an interval"]
-    sizes = product([(1, 4), (8, 8), (1, 120)], MICROPHONES)
-    print_table("Enhancer (FFT 2048)", header, (row(*size, mics) for size, mics in sizes))
 
 
 def gevd(device: torch.device) -> None:

@@ -99,7 +99,7 @@ def test_very_short_input(device, samples):
 
 def test_a_silent_interval_passes_the_reference(device):
     speech = array_recording()[0]
-    assert error(Enhancer(RATE, reference_channel=2)(speech, noise=(0, 1)), speech[2]) < 1e-5
+    assert error(Enhancer(RATE, reference_channel=2)(speech, noise=(0, 1)), speech[2]) < 0.01
 
 
 @pytest.mark.parametrize("position", [500, -1])

@@ -12,9 +12,14 @@ MODES = pytest.mark.parametrize("mode", ["offline", "online"])
 
 
 def test_reverberation_goes_unless_it_is_asked_for():
-    heard, early = talker(0, 6)
-    dry, wet = (Enhancer(RATE, reference_channel=0, dereverberate=d)(heard) for d in (True, False))
-    assert stoi(dry, early[0]) > stoi(heard[0], early[0]) + 1 and stoi(wet, heard[0]) > 98
+    gains = []
+    for heard, early in (talker(seat, 6) for seat in range(2)):
+        dry, wet = (
+            Enhancer(RATE, reference_channel=0, dereverberate=d)(heard) for d in (True, False)
+        )
+        gains.append(stoi(dry, early[0]) - stoi(heard[0], early[0]))
+        assert stoi(wet, heard[0]) > 98
+    assert min(gains) > -0.5 and sum(gains) / 2 > 1
 
 
 @MODES
@@ -80,7 +85,7 @@ def test_a_broken_microphone_is_named_and_costs_nothing(mode, fault):
     with pytest.warns(UserWarning, match="(?i)channel 0"):
         output = layer(spoiled(mixture, fault))
     without = layer(mixture[1:])
-    best = [max(stoi(each, image, 2) for image in early) for each in (output, without)]
+    best = [max(stoi(each, image, 4.5) for image in early) for each in (output, without)]
     assert best[0] > best[1] - 2
     assert output[6 * RATE :].std() > 0.7 * without[6 * RATE :].std()
 

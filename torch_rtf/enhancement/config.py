@@ -10,7 +10,7 @@ class EnhancerConfig:
     """Fitted on the tuning split of the ``enhancement`` experiment. Times are in seconds."""
 
     #: WPE predicts each frame from so many earlier ones, the latest of which is ``delay`` back.
-    taps: int = 3
+    taps: int = 4
     delay: int = 2
     #: With fewer frames for each of its predictors WPE would cancel speech, and drops taps.
     frames_per_predictor: float = 5.0
@@ -37,7 +37,7 @@ class EnhancerConfig:
     #: about 0.05 dB by overfitting, and walking ones 1 to 3.
     movement_db: float = 0.6
     #: What a beam removes is put back as far as it is this many times stronger than its noise.
-    noise_margin: float = 4.0
+    noise_margin: float = 5.0
     #: The post-filter's least gain.
     least_gain: float = 0.3
     #: Offline, a recording is fitted in sections of about this length.

@@ -162,6 +162,20 @@ class Foreground:
             (power_of(beams) * (weights[:, None] / usual)).sum(1)[order],
         )
 
+    def _target(self, specgram: Tensor, speech: Tensor, hints: Hints) -> Tensor:
+        """``(1, freq, time)``: the talker of the named frames, in which all others are silent."""
+        assert hints.is_target is not None
+        # Beside a louder talker the target counts as quiet, so those frames are judged alone.
+        named = hints.is_target.nonzero()[:, 0]
+        own = 1 - self.quiet(specgram.mT[:, named].mT, Hints())
+        init = torch.stack(
+            [torch.zeros_like(speech[0]).index_copy(1, named, own), speech[0] * ~hints.is_target]
+        )
+        activity = torch.stack([torch.ones_like(hints.is_target), ~hints.is_target])
+        activity = activity if hints.may_speak is None else activity & hints.may_speak
+        masks = self.posteriors(specgram, init, activity)
+        return self.posteriors(specgram, masks[:1], hints.may_speak)
+
     def __call__(self, specgram: Tensor, filters: Filters, hints: Hints) -> Talkers:
         may_speak = hints.may_speak
         config, noise = self.config, self.quiet(specgram, hints)
@@ -175,13 +189,9 @@ class Foreground:
             return Talkers(1 - noise[None], always, is_clean=True)
         speech = self.posteriors(specgram, guess[None], may_speak, 2)
         if hints.is_target is not None:
-            # The others are silent while the target is named. Elsewhere, either may speak.
-            activity = torch.stack([always[0], ~hints.is_target * always[0]])
-            init = speech * torch.stack([hints.is_target, ~hints.is_target])[:, None]
-            activity = activity if may_speak is None else activity * may_speak
-            own = self.posteriors(specgram, init, activity, 2 * self.config.iterations)[:1]
-            return Talkers(self.posteriors(specgram, own, may_speak), always)
-        if is_brief or filters.manifold is not None:
+            return Talkers(self._target(specgram, speech, hints), always)
+        # Named noise and a manifold each say already what the background is.
+        if is_brief or may_speak is not None or filters.manifold is not None:
             return Talkers(speech, always)
         places = self.posteriors(specgram, self._two_places(specgram, speech[0]), may_speak)
         likeness, order, levels = self._compared(specgram, places, filters)

@@ -45,11 +45,11 @@ class SectionEnhancer:
             n_fft //= 2
         return [STFT(n_fft), STFT(n_fft // 2)]
 
-    def _dry(self, waveform: Tensor, stft: STFT) -> tuple[Tensor, Tensor]:
+    def _dry(self, waveform: Tensor, stft: STFT, is_dry: bool = False) -> tuple[Tensor, Tensor]:
         """The specgram after WPE, and the indices of the frames that have sound."""
         specgram, config = stft(waveform), self.filters.config
         frames = (specgram[:, 1 :: specgram.shape[1] // 4] != 0).any((0, 1)).nonzero()[:, 0]
-        if self.dereverberate:
+        if self.dereverberate and not is_dry:
             filters = wpe_filter(specgram, config, len(frames))
             specgram = without_reverberation(specgram, filters, config.delay)
         return specgram, frames
@@ -82,9 +82,11 @@ class SectionEnhancer:
         (channels, samples), reference = waveform.shape, self.filters.reference
         stfts = self._stfts(channels, int(waveform[reference].count_nonzero()))
         tracks: list[Tensor] = []
+        talkers: Talkers | None = None
         energy = waveform[reference].square().sum()
         for stft in stfts:
-            whole, frames = self._dry(waveform, stft)
+            # WPE in short frames also takes early reflections, which only pays in noise.
+            whole, frames = self._dry(waveform, stft, talkers is not None and talkers.is_clean)
             if channels < 2 or len(frames) < 2 * channels:
                 return stft.inverse(whole[reference], samples)
             # Digital silence is quiet, but it is not the noise.
@@ -93,9 +95,9 @@ class SectionEnhancer:
             own = Hints(*(each if each is not None and each.any() else None for each in marks))
             hertz, seconds = self.sample_rate / stft.n_fft, stft.hop_length / self.sample_rate
             model = Foreground(self.filters.config, hertz, seconds)
-            if not tracks and model.is_one_source(specgram):
+            if talkers is None and model.is_one_source(specgram):
                 return waveform[reference]
-            if not tracks:
+            if talkers is None:
                 talkers = model(specgram, self.filters, own)
                 gates = talkers.gates.new_zeros(len(talkers.gates), whole.shape[-1])
                 gates[:, frames] = talkers.gates
@@ -114,8 +116,10 @@ class SectionEnhancer:
             if self.dereverberate and stft is not stfts[-1]:
                 waveform = stft.inverse(whole, samples)
         output = torch.stack(tracks).mean(0).sum(0)
-        if talkers.is_clean and self.dereverberate:
-            # All that WPE removed was the talker's own sound, so their level is restored.
-            dry = stft.inverse(whole[reference], samples)
-            output = output * (energy / dry.square().sum()).clamp(1, _MOST_MAKE_UP).sqrt()
-        return output
+        if talkers is None or not talkers.is_clean:
+            return output
+        # With so little noise, a beam costs the speech about as much as it gains.
+        dry = stft.inverse(whole[reference], samples)
+        # All that WPE removed was the talker's own sound, so their level is restored.
+        make_up = (energy / dry.square().sum()).clamp(1, _MOST_MAKE_UP).sqrt()
+        return (output + dry) / 2 * make_up
