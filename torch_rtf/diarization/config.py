@@ -20,7 +20,7 @@ class DiarizationConfig(PlaceConfig):
         focus: Online, the least focus of a new place, from 0 for diffuse sound to 1 for a point.
         leakage: Online, how much of a place's evidence shows at others, times their likeness.
         newcomer: Online, the evidence, summed over frames, after which a sound may be a new place.
-        same_voice: Two voices are one up to this many times the distance within a turn.
+        same_voice: Two voices are one up to this many times the usual distance within a voice.
         misfit: The share of the delays between microphones that a geometry may leave unexplained.
     """
 

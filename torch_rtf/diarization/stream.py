@@ -1,6 +1,8 @@
 """Chunks of any size, cut into the online mode's blocks so that all chunkings agree."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -20,6 +22,17 @@ class StreamState(NamedTuple):
     diarizer: DiarizerState
 
 
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Sets torch's threads for a while."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def step(
     online: OnlineDiarizer, frames: Frames, chunk: Tensor, state: StreamState, *, is_last: bool
 ) -> tuple[Diarization, StreamState]:
@@ -31,7 +44,9 @@ def step(
     parts, size = [], BLOCKS_AT_ONCE * frames.block
     whole = waiting.shape[-1] // frames.block * frames.block
     for start in range(0, whole, size):
-        part, after = online.advance(waiting[:, start : min(start + size, whole)], inner, samples)
+        blocks = waiting[:, start : min(start + size, whole)]
+        with threads(1):  # the steps are so small that a second thread halves the speed
+            part, after = online.advance(blocks, inner, samples)
         # The zeros after the last chunk are no fault of the microphones.
         for notice in () if is_last else online.notices(inner, after):
             warnings.warn(notice, stacklevel=3)

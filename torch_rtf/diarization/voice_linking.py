@@ -1,7 +1,7 @@
 """Who is who across silences and seat changes.
 
-Voices are compared by the cosine distance between their pieces, over that between pieces of one
-turn. This ratio is near 1 for one voice, whichever embedding is used.
+Voices are compared by the cosine distance between their pieces, over the usual one within a
+voice. This ratio is near 1 for one voice, whichever embedding is used.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from torch_rtf.diarization.voice_prints import Prints
 # How far the limit on the ratio moves with what the places say, and with a single piece's doubt.
 _LEEWAY, _DOUBT = 0.15, 0.12
 # An embedding that hardly varies within a turn would make any difference look huge.
-_LEAST_SPREAD = 0.02
+_LEAST_SPREAD, _ENOUGH_TURNS = 0.02, 4
 # Two who speak at once for this share of the quieter one's time are not one person.
 _TOGETHER = 0.15
 
@@ -39,15 +39,22 @@ def stays_of(turns: Sequence[Turn], gap: int) -> tuple[list[Turn], list[int]]:
     return stays, indices
 
 
-def _ratios(products: np.ndarray, pairs: np.ndarray, prints: Prints) -> np.ndarray:
-    with np.errstate(invalid="ignore"):
-        return np.asarray((1 - products / pairs) / max(prints.spread, _LEAST_SPREAD))
+def _usual_distance(talkers: np.ndarray, prints: Prints) -> float:
+    """Between pieces of one voice. Most turns at a place are by whoever had the one before."""
+    distances = [prints.spread]
+    for talker in np.unique(talkers):
+        own = (talkers == talker) & (prints.counts > 0)
+        means = prints.sums[own] / prints.counts[own, None]
+        distances += (1 - (means[1:] * means[:-1]).sum(1)).tolist()
+    # With few turns, one change of seats could be the median.
+    across = np.median(distances) if len(distances) > _ENOUGH_TURNS else 0
+    return max(prints.spread, float(across), _LEAST_SPREAD)
 
 
 def _occupants(
-    own: np.ndarray, stays: Sequence[Turn], prints: Prints, same: float
+    own: np.ndarray, stays: Sequence[Turn], prints: Prints, limit: float
 ) -> list[np.ndarray]:
-    """One place's stays, cut wherever the voice changes."""
+    """One place's stays, cut wherever the voice changes by a cosine distance over ``limit``."""
     sums, counts = prints.sums[own].cumsum(0), prints.counts[own].cumsum()
     before, after = counts[:-1], counts[-1] - counts[:-1]
     if not len(cuts := np.flatnonzero(before * after)):
@@ -57,10 +64,10 @@ def _occupants(
     # Stays without a print leave several cuts equal. People move in the longest pause.
     pauses = [stays[own[cut + 1]].first - stays[own[cut]].stop for cut in cuts]
     best = np.lexsort([pauses, gains.round(6)])[-1]
-    if _ratios(left[best] @ right[best], np.ones(()), prints) < same:
+    if 1 - left[best] @ right[best] < limit:
         return [own]
     parts = np.split(own, [cuts[best] + 1])
-    return [each for part in parts for each in _occupants(part, stays, prints, same)]
+    return [each for part in parts for each in _occupants(part, stays, prints, limit)]
 
 
 def _together(stays: Sequence[Turn], groups: list[np.ndarray]) -> np.ndarray:
@@ -86,10 +93,11 @@ def by_voice(stays: Sequence[Turn], prints: Prints, same: float, wanted: int | N
         wanted: The number of speakers, if it is known.
     """
     talkers = np.array([stay.talker for stay in stays])
+    usual = _usual_distance(talkers, prints)
     groups = [
         each
         for talker in np.unique(talkers)
-        for each in _occupants(np.flatnonzero(talkers == talker), stays, prints, same)
+        for each in _occupants(np.flatnonzero(talkers == talker), stays, prints, same * usual)
     ]
     overlaps = _together(stays, groups)
     sums, counts = (np.stack([each[group].sum(0) for group in groups]) for each in prints)
@@ -98,7 +106,8 @@ def by_voice(stays: Sequence[Turn], prints: Prints, same: float, wanted: int | N
     members = np.eye(len(groups))
     while len(members) > (wanted or 1):
         own, pieces, at = members @ sums, members @ counts, members @ seats
-        ratios = np.nan_to_num(_ratios(own @ own.T, np.outer(pieces, pieces), prints), nan=same**2)
+        pairs = np.outer(pieces, pieces)
+        ratios = np.where(pairs > 0, (1 - own @ own.T / pairs.clip(1)) / usual, same**2)
         doubt = _DOUBT / np.sqrt(np.minimum(pieces, pieces[:, None]).clip(1))
         shared = members @ overlaps @ members.T
         is_apart = shared > _TOGETHER * np.minimum(shared.diagonal(), shared.diagonal()[:, None])
@@ -108,7 +117,7 @@ def by_voice(stays: Sequence[Turn], prints: Prints, same: float, wanted: int | N
         is_part = ((at > 0) & (at < seats.sum(0))).any(1)
         limits = np.where(is_part | is_part[:, None], same + _LEEWAY, same - doubt)
         limits = np.where(alternate, same - _LEEWAY - doubt, limits)
-        limits = np.where(at @ at.T > 0, same + _LEEWAY + doubt, limits)
+        limits = np.where(at @ at.T > 0, same + 2 * _LEEWAY + doubt, limits)
         is_refused = is_apart | (ratios > limits)
         costs = ratios + 1e3 * is_refused + 1e3 * is_apart + np.diag(np.full(len(own), np.inf))
         first, second = np.unravel_index(costs.argmin(), costs.shape)
