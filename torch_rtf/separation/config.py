@@ -17,7 +17,8 @@ class SeparationConfig:
         iterations: EM steps for each section. Online, for each update while a speaker is new.
         section_seconds: Offline, about how much audio one model is fitted to.
         memory_seconds: Online, how long a class is heard until its statistics fade to 1/e.
-        margin_seconds: Offline, how far a beam stays open beyond each end of a turn.
+        margin_seconds: Offline, how far a beam stays open beyond each end of a given turn. Found
+            turns may lack faint edges, and get twice as much.
         least_gain: The floor of the post-filter. 1 turns it off.
         same_place: Two turns come from one place if their covariances' cosine is over this.
         tied: Speakers who share this much of the time in which either talks are started by IVA.

@@ -132,7 +132,8 @@ class GSS:
         frames, hop_seconds = samples // stft.hop_length + 1, stft.hop_length / self._rate
         taps = min(config.taps(channels), max(1, frames // (_FRAMES_PER_PREDICTOR * channels)))
         wpe = WPEShape(3 * taps // 2, delay=1) if is_close else WPEShape(taps, delay=2)
-        active = activity_of(spoken, speakers, frames, hop_seconds, config.margin_seconds)
+        margin = config.margin_seconds * (2 if self._fills_gaps else 1)
+        active = activity_of(spoken, speakers, frames, hop_seconds, margin)
         tracks = waveform.new_zeros(speakers, samples)
         if not (talking := np.flatnonzero(active.any(0)).tolist()):
             return tracks, []
