@@ -130,3 +130,11 @@ def test_a_trained_front_end_takes_the_mixtures_place():
     torch.nn.init.normal_(model.network.last.weight, std=0.1)
     output = Enhancer(RATE, model=model, dereverberate=False, reference_channel=2)(mixture)
     assert error(output, model(mixture.roll(-2, 0))) < 0.02
+
+
+@pytest.mark.parametrize("snr_db", [0, 8, 60])
+def test_two_microphones_never_cut_a_talker_in_half(snr_db):
+    for heard, early in (talker(seat, 4) for seat in range(2)):
+        mixture = noisy(heard, snr_db)[:2]
+        output = Enhancer(RATE, reference_channel=0)(mixture)
+        assert stoi(output, early[0]) > stoi(mixture[0], early[0]) - 0.5

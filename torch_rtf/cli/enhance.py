@@ -40,7 +40,9 @@ def run(request: Request, options: Options) -> int:
     recordings = io.find_recordings(request.inputs, mic_files=request.mic_files)
     is_file = names_one_file(request.output, len(recordings))
     keep = [path for paths in recordings.values() for path in paths]
-    settings = {key: options[key] for key in ("noise", "target", "overwrite")} | {"keep": keep}
+    settings: Options = {key: options[key] for key in ("noise", "target", "overwrite")} | {
+        "keep": keep
+    }
 
     def process(stem: str, paths: list[Path]) -> None:
         target = Path(request.output) if is_file else Path(request.output, f"{stem}.wav")

@@ -190,8 +190,9 @@ class Foreground:
         speech = self.posteriors(specgram, guess[None], may_speak, 2)
         if hints.is_target is not None:
             return Talkers(self._target(specgram, speech, hints), always)
-        # Named noise and a manifold each say already what the background is.
-        if is_brief or may_speak is not None or filters.manifold is not None:
+        # Named noise and a manifold each say already what the background is. Two microphones are
+        # too few for three classes, which would cut one talker in half.
+        if is_brief or may_speak is not None or filters.manifold is not None or len(specgram) < 3:
             return Talkers(speech, always)
         places = self.posteriors(specgram, self._two_places(specgram, speech[0]), may_speak)
         likeness, order, levels = self._compared(specgram, places, filters)

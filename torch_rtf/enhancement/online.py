@@ -137,7 +137,7 @@ class OnlineEnhancer:
     def _filtered(self, frame: Tensor, state: EnhancerState) -> tuple[Tensor, EnhancerState]:
         """``(freq, 1)``: the main talker, and the other one while they are the louder."""
         channels, reference, weights, noise, spectrum, is_alone = state.beams
-        if weights is None or noise is None:
+        if weights is None or noise is None or spectrum is None:
             return frame[reference, :, None], state
         count = weights.shape[-1] // len(channels)
         frames = torch.stack(state.memory[-count:])
