@@ -22,6 +22,8 @@ class EnhancerConfig:
     #: or where the recording is this far over its noise.
     clean_excess_db: float = 12.0
     clean_snr_db: float = 23.0
+    #: The same for two microphones, whose beam has less to gain.
+    pair_clean_snr_db: float = 9.0
     #: EM steps in each stage.
     iterations: int = 3
     #: A shorter recording is too little to tell talkers apart in.

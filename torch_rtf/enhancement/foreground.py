@@ -183,7 +183,9 @@ class Foreground:
         always = torch.ones_like(guess[:1])
         is_brief = specgram.shape[-1] * self.frame_seconds < config.least_seconds_to_split
         # A brief clip has no real pause, so its quiet bins hold more speech.
-        is_clean = excess > config.clean_excess_db / (1 + is_brief) or snr > config.clean_snr_db
+        is_clean = excess > config.clean_excess_db / (1 + is_brief) or snr > (
+            config.clean_snr_db if len(specgram) > 2 else config.pair_clean_snr_db
+        )
         if is_clean and hints.is_target is None:
             # With no noise to learn, a mixture would give half of the speech to that class.
             return Talkers(1 - noise[None], always, is_clean=True)

@@ -116,14 +116,10 @@ class SectionEnhancer:
             if self.dereverberate and stft is not stfts[-1]:
                 waveform = stft.inverse(whole, samples)
         output = torch.stack(tracks).mean(0).sum(0)
-        assert talkers is not None
-        is_blind_pair = channels == 2 and all(each is None for each in hints)
-        if not (talkers.is_clean or is_blind_pair):
+        if talkers is None or not talkers.is_clean:
             return output
-        # With so little noise or so few microphones, a beam costs about as much as it gains.
+        # With so little noise, a beam costs the speech about as much as it gains.
         dry = stft.inverse(whole[reference], samples)
-        output = (output + dry) / 2
-        if talkers.is_clean:
-            # All that WPE removed was the talker's own sound, so their level is restored.
-            output = output * (energy / dry.square().sum()).clamp(1, _MOST_MAKE_UP).sqrt()
-        return output
+        # All that WPE removed was the talker's own sound, so their level is restored.
+        make_up = (energy / dry.square().sum()).clamp(1, _MOST_MAKE_UP).sqrt()
+        return (output + dry) / 2 * make_up
