@@ -6,8 +6,9 @@ PYTHON ?= python3
 demo: $(VENV)/.installed
 	$(VENV)/bin/torch-rtf demo -o demo
 
+# Most tests are too small for threads, so two processes are faster.
 test: $(VENV)/.installed
-	$(VENV)/bin/pytest -q
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q -n 2 --dist loadfile
 
 # Ray's pins clash with joblib's, so it goes into an environment that lies over the other.
 test-ray: $(VENV)/.installed

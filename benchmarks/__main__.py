@@ -25,6 +25,8 @@ SECTIONS = {
     "meeting-real": "meeting.real_recordings",
     "meeting-speed": "meeting_speed.speed",
     "meeting-wer": "meeting.transcription",
+    "guided": "meeting_peers.guided",
+    "simultaneous": "meeting_peers.simultaneous",
     "beamformers": "front_ends.beamformers",
     "training": "front_ends.training_step",
     "trained": "front_ends.trained_beamformers",

@@ -1,6 +1,5 @@
 """Meetings of LibriSpeech talkers in simulated rooms, or through measured Eigenmike responses."""
 
-
 import numpy as np
 import torch
 from torch import Tensor

@@ -1,8 +1,6 @@
 """A meeting as it happens. Audio is handled in fixed blocks, so chunks of any size agree."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +10,7 @@ from torch_rtf.diarization.diarizer import Diarizer
 from torch_rtf.diarization.listening import Block
 from torch_rtf.diarization.online import DiarizerState
 from torch_rtf.diarization.segments import Diarization, Speaker
-from torch_rtf.diarization.stream import BLOCKS_AT_ONCE
+from torch_rtf.diarization.stream import BLOCKS_AT_ONCE, threads
 from torch_rtf.meeting.result import Meeting
 from torch_rtf.separation.config import SeparationConfig
 from torch_rtf.separation.online_gss import OnlineGSS
@@ -34,16 +32,6 @@ class StreamState(NamedTuple):
 
 #: With a ``GSSState`` or a ``PaperState``.
 States = tuple[StreamState, Any]
-
-
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 class OnlineMeeting:
@@ -142,7 +130,7 @@ class OnlineMeeting:
             return Meeting([], chunk.new_zeros(len(speakers), 0), list(speakers)), states
         for start in range(0, whole, size := BLOCKS_AT_ONCE * self._block):
             is_large = self.channels * self._block > _LARGE_BLOCK
-            with _threads(torch.get_num_threads() if is_large else 1):
+            with threads(torch.get_numthreads() if is_large else 1):
                 own, states = self._advance(samples[:, start : min(start + size, whole)], states)
             parts += own
         if is_last:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.linalg import vecdot
 
 from torch_rtf import kernels
-from torch_rtf.beamforming.wpe import stacked
+from torch_rtf.beamforming.wpe import folded, stacked
 from torch_rtf.numerics import channel_power, load_diagonal, scale, times, trace
 
 _LOADING, _POWER_STEPS = 1e-5, 5
@@ -65,14 +65,11 @@ def design(psds: Tensor, wpe_filter: Tensor, delay: int, reference: int) -> Beam
     """For speakers who talk at once. ``psds`` has the noise first."""
     others = torch.stack([psds[:n].sum(0) + psds[n + 1 :].sum(0) for n in range(1, len(psds))])
     present = _mvdr(psds[1:], others, reference)
-    speakers, bins, channels = present.shape
-    past = -kernels.beamform(wpe_filter, present.conj())
-    skipped = present.new_zeros(speakers, bins, (delay - 1) * channels)
-    zeros = psds.real.new_zeros(1 + speakers, bins)
+    zeros = psds.real.new_zeros(psds.shape[:2])
     passed = kernels.quadratic_forms(present.transpose(0, 2), [psds], [zeros])[0].movedim(2, 0)
     leaks = (passed[:, 1:] / passed[:, 1:].diagonal().T).nan_to_num(0, 0, 0).clamp(min=0)
     leaks.diagonal().zero_()
-    return Beams(torch.cat([past, skipped, present], -1), passed[:, 0].clamp(min=0), leaks)
+    return Beams(folded(present, wpe_filter, delay), passed[:, 0].clamp(min=0), leaks)
 
 
 def apply(beams: Beams, frames: Tensor, least_gain: float, *, is_gap: bool = False) -> Tensor:
