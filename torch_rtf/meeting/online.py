@@ -130,7 +130,7 @@ class OnlineMeeting:
             return Meeting([], chunk.new_zeros(len(speakers), 0), list(speakers)), states
         for start in range(0, whole, size := BLOCKS_AT_ONCE * self._block):
             is_large = self.channels * self._block > _LARGE_BLOCK
-            with threads(torch.get_numthreads() if is_large else 1):
+            with threads(torch.get_num_threads() if is_large else 1):
                 own, states = self._advance(samples[:, start : min(start + size, whole)], states)
             parts += own
         if is_last:
