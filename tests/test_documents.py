@@ -44,7 +44,7 @@ def test_examples_run_and_commands_parse(page, talk):
     text, names = page.read_text("utf-8"), {}
     for code in examples(page):
         exec(code, names)
-    for line in re.findall(r"^ *torch-rtf (.*)", text, re.MULTILINE):
+    for line in re.findall(r"^ *torch-rtf (.*)", text.replace("\\\n", ""), re.MULTILINE):
         request = parse(shlex.split(line, comments=True))
         if not (request.multirun or request.config_dir):
             with initialize_config_module(config_package(request.command), version_base="1.3"):

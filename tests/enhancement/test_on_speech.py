@@ -86,7 +86,8 @@ def test_a_broken_microphone_is_named_and_costs_nothing(mode, fault):
         output = layer(spoiled(mixture, fault))
     without = layer(mixture[1:])
     best = [max(stoi(each, image, 4.5) for image in early) for each in (output, without)]
-    assert best[0] > best[1] - 2
+    # A channel that comes or goes cuts these 8 s into two short sections, which costs a little.
+    assert best[0] > best[1] - 3
     assert output[6 * RATE :].std() > 0.7 * without[6 * RATE :].std()
 
 

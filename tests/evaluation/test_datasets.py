@@ -50,6 +50,12 @@ def test_an_unclear_manifest_names_the_cause(tmp_path, text, message):
         from_manifest(tmp_path / "a.csv")
 
 
+@pytest.mark.parametrize("start", ["NaN", "Infinity", "-1"])
+def test_a_start_that_is_no_time_is_named(tmp_path, start):
+    (tmp_path / "a.jsonl").write_text(f'{{"input": "a.wav", "start": {start}}}')
+    assert "must be seconds" in from_manifest(tmp_path / "a.jsonl")[0].problem
+
+
 def test_microphone_files_an_excerpt_and_its_turns(tmp_path):
     for number in 2, 10:
         write(tmp_path / f"m.CH{number}.wav", number * speech(0, 3) / 10)

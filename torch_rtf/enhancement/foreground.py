@@ -176,17 +176,29 @@ class Foreground:
         masks = self.posteriors(specgram, init, activity)
         return self.posteriors(specgram, masks[:1], hints.may_speak)
 
-    def __call__(self, specgram: Tensor, filters: Filters, hints: Hints) -> Talkers:
-        may_speak = hints.may_speak
-        config, noise = self.config, self.quiet(specgram, hints)
-        guess, excess, snr = self._first_guess(specgram, noise, filters)
-        always = torch.ones_like(guess[:1])
-        is_brief = specgram.shape[-1] * self.frame_seconds < config.least_seconds_to_split
+    def _is_brief(self, specgram: Tensor) -> bool:
+        return specgram.shape[-1] * self.frame_seconds < self.config.least_seconds_to_split
+
+    def _is_clean(self, specgram: Tensor, excess: float, snr: float) -> bool:
+        config = self.config
         # A brief clip has no real pause, so its quiet bins hold more speech.
-        is_clean = excess > config.clean_excess_db / (1 + is_brief) or snr > (
+        return excess > config.clean_excess_db / (1 + self._is_brief(specgram)) or snr > (
             config.clean_snr_db if len(specgram) > 2 else config.pair_clean_snr_db
         )
-        if is_clean and hints.is_target is None:
+
+    @torch.no_grad()
+    def is_clean(self, specgram: Tensor, filters: Filters, hints: Hints) -> bool:
+        """Whether there is too little noise for a mixture to learn."""
+        signs = self._first_guess(specgram, self.quiet(specgram, hints), filters)[1:]
+        return self._is_clean(specgram, *signs)
+
+    def __call__(
+        self, specgram: Tensor, filters: Filters, hints: Hints, is_clean: bool = False
+    ) -> Talkers:
+        may_speak, noise = hints.may_speak, self.quiet(specgram, hints)
+        guess, excess, snr = self._first_guess(specgram, noise, filters)
+        always, is_brief = torch.ones_like(guess[:1]), self._is_brief(specgram)
+        if (is_clean or self._is_clean(specgram, excess, snr)) and hints.is_target is None:
             # With no noise to learn, a mixture would give half of the speech to that class.
             return Talkers(1 - noise[None], always, is_clean=True)
         speech = self.posteriors(specgram, guess[None], may_speak, 2)

@@ -63,6 +63,14 @@ class SectionEnhancer:
             else waveform
         )
 
+    @torch.no_grad()
+    def _is_only_wet(self, specgram: Tensor, model: Foreground, hints: Hints) -> bool:
+        """Reverberation that is to be kept fills the quiet bins, and must not count as noise."""
+        config = self.filters.config
+        filters = wpe_filter(specgram, config, specgram.shape[-1])
+        dry = without_reverberation(specgram, filters, config.delay)
+        return model.is_clean(dry, self.filters, hints)
+
     def _beams(self, specgram: Tensor, talkers: Talkers, model: Foreground, hints: Hints) -> Tensor:
         """``(talker, time, freq)``. A named target is steady, or the beam could stray to others."""
         window = None
@@ -98,7 +106,8 @@ class SectionEnhancer:
             if talkers is None and model.is_one_source(specgram):
                 return waveform[reference]
             if talkers is None:
-                talkers = model(specgram, self.filters, own)
+                is_clean = not self.dereverberate and self._is_only_wet(specgram, model, own)
+                talkers = model(specgram, self.filters, own, is_clean)
                 gates = talkers.gates.new_zeros(len(talkers.gates), whole.shape[-1])
                 gates[:, frames] = talkers.gates
             elif talkers.is_clean:

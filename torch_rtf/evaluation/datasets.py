@@ -1,6 +1,7 @@
 """Data sets: which recordings there are, and what is known to be true of each."""
 
 import glob
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from importlib.util import find_spec
@@ -153,6 +154,8 @@ def _item(record: Record, folder: Path, images: bool) -> Item:
     try:
         span = [cells.pop("start", 0), cells.pop("duration", None)]
         start, duration = (None if s is None else float(str(s).replace(",", ".")) for s in span)
+        if not all(0 <= each < math.inf for each in (start or 0, duration or 0)):
+            raise ValueError("its start and duration must be seconds, from 0 up.")
         inputs = [path for cell in cells.pop("input") for path in _paths(folder, cell)]
         if "images" in cells and "reference" not in cells:
             cells["reference"], images = [cells.pop("images")], True

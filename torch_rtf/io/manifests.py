@@ -52,7 +52,7 @@ def _record(pairs: list[tuple[str, Any]]) -> Record:
             continue
         if column in _LISTS:
             record.setdefault(column, []).extend(value if isinstance(value, list) else [value])
-        elif record.setdefault(column, value) != value:
+        elif str(record.setdefault(column, value)) != str(value):
             raise ValueError(f"two columns give the {column}")
     return record
 
