@@ -140,7 +140,7 @@ class Protocol:
             rtf = rtf_gevd(psd_x, psd_n, region.reference)
             return rtf if method == "gevd" else region.manifold.to(self.device).project(rtf)
         estimator = region.manifold.to(self.device) if method == "manifold" else method
-        estimate = estimator(psd_x.to(torch.complex64), psd_n.cfloat())
+        estimate = estimator(psd_x.to(torch.complex64), psd_n.to(torch.complex64))
         rtf = getattr(estimate, "rtf", estimate)
         return rtf / rtf[..., region.reference, None]
 
