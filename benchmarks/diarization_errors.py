@@ -5,18 +5,16 @@ Usage: python -m benchmarks.diarization_errors DATA [test|tuning]
 
 import sys
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
-import yaml
 
+from benchmarks import measured
 from torch_rtf import Diarizer, SpatialDictionary
 from torch_rtf.evaluation import load
 from torch_rtf.experiments.catalogue import items_of
 from torch_rtf.experiments.measured_meetings import CONDITIONS
 from torch_rtf.metrics import diarization_errors
 
-SPLITS = Path(__file__).parents[1] / "conf" / "evaluate" / "split"
 # The mode, whether there is a geometry, and the voices.
 SETTINGS = {
     "offline": ("offline", False, None),
@@ -28,7 +26,7 @@ SETTINGS = {
 
 
 def main(data: str, split: str = "test") -> None:
-    items = items_of("meetings", data, yaml.safe_load((SPLITS / f"{split}.yaml").read_text()))
+    items = items_of("meetings", data, measured.split(split))
     rows = defaultdict(list)
     for index, item in enumerate(items):
         scene, condition = load(item), CONDITIONS[index % len(CONDITIONS)]

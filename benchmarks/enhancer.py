@@ -1,20 +1,16 @@
 """The enhancer's speed beside the peers' chain, and what it keeps of its gain when live."""
 
 from functools import partial
-from pathlib import Path
 
 import torch
-import yaml
 
 from benchmarks.chains import chain
 from benchmarks.commands import RATE, meeting_of_eight
 from benchmarks.measure import milliseconds, print_table, race, seconds
-from benchmarks.measured import data_folder
+from benchmarks.measured import data_folder, split
 from torch_rtf import Enhancer, evaluation, metrics
-from torch_rtf.experiments.measured import Split, data_set
-from torch_rtf.experiments.measured_enhancement import write_scene
+from torch_rtf.experiments.catalogue import items_of
 
-_SPLIT = Path(__file__).parents[1] / "conf/evaluate/split/test.yaml"
 _SETTLED = 3 * RATE
 
 
@@ -48,9 +44,8 @@ def speed(device: torch.device) -> None:
 
 def online_gain(device: torch.device) -> None:
     """On the test split's clips of 6 to 20 s, without their first 3 s."""
-    split = Split(data_folder(), **yaml.safe_load(_SPLIT.read_text()))
     scores: dict[str, list[torch.Tensor]] = {}
-    for item in evaluation.from_manifest(data_set("enhancement", split, 90, write_scene)):
+    for item in items_of("enhancement", data_folder(), split("test")):
         scene = evaluation.load(item, max_delay=0)
         if not 6 * RATE <= scene.waveform.shape[-1] <= 20 * RATE:
             continue

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import soundfile
 import torch
+import yaml
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -40,6 +41,12 @@ def data_folder() -> Path:
 
 
 @cache
+def split(name: str) -> dict:
+    """The fields of the measured experiments' ``"test"`` or ``"tuning"`` split."""
+    path = Path(__file__).parents[1] / "conf" / "evaluate" / "split" / f"{name}.yaml"
+    return yaml.safe_load(path.read_text())
+
+
 def audio(path: Path) -> Tensor:
     return torch.from_numpy(soundfile.read(path, dtype="float32")[0].T.copy())
 

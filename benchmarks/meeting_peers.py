@@ -17,13 +17,6 @@ from torch_rtf.evaluation.summaries import estimate
 from torch_rtf.experiments.catalogue import items_of
 from torch_rtf.io.clips import utterances
 
-TEST_SPLIT = {
-    "rooms": ["r3vival/abs050/*", "r3vival/absRB/*", "reverb/room2_*"],
-    "speech": "librispeech/transcribed",
-    "noise": "noise",
-    "noise_part": [0.5, 1],
-    "turns": "formats/ami_ES2004a.rttm",
-}
 MEETINGS = (0, 3, 4, 13)
 _N_FFT, _TAPS, _DELAY, _STEPS, _BAND, _CONTEXT = 1024, 10, 2, 10, 16, 15
 
@@ -104,7 +97,7 @@ def gss_peer_by_turn(waveform: Tensor, segments: list[Segment]) -> Output:
 
 
 def guided(device: torch.device) -> None:
-    items = items_of("meetings", measured.data_folder(), TEST_SPLIT)
+    items = items_of("meetings", measured.data_folder(), measured.split("test"))
     scorer = Scorer(["stoi", "si_sdr", "wer"], Whisper(device=device))
     separator = MeetingSeparator(sample_rate=RATE)
 

@@ -1,7 +1,5 @@
 """The grid of frames on which activity is given."""
 
-import numpy as np
-
 from torch_rtf.acoustics.stft import default_n_fft
 from torch_rtf.diarization.segments import Segment
 from torch_rtf.mixture.salience import FRAME_SECONDS
@@ -45,9 +43,3 @@ class Frames:
         """One segment, or none if it lies outside the recording's samples."""
         start, end = self.seconds(first), min(self.seconds(stop), samples / self.sample_rate)
         return [Segment(start, end, speaker)] if end > start else []
-
-
-def runs(flags: np.ndarray) -> list[tuple[int, int]]:
-    """The first and one past the last index of each stretch of ``True``."""
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
-    return list(zip(edges[::2], edges[1::2], strict=True))

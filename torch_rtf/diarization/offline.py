@@ -13,7 +13,6 @@ from torch.nn.functional import pad
 
 from torch_rtf.diarization import linking
 from torch_rtf.diarization.bearings import MISFIT, Bearings
-from torch_rtf.diarization.frames import runs
 from torch_rtf.diarization.parts import Parts, speaker_at, thinned
 from torch_rtf.diarization.segments import Diarization, Direction, Segment, name_of
 from torch_rtf.diarization.turns import Turn, activity_of, checked_turns
@@ -23,6 +22,7 @@ from torch_rtf.mixture import places
 from torch_rtf.mixture.hearing import Guide, Heard, Hearing
 from torch_rtf.recordings.recording import Recording
 from torch_rtf.recordings.sections import Section, SectionPlan, read_section
+from torch_rtf.separation.turns import runs
 
 # Where a known count is not reached: how alike places may be, and how little like speech.
 _RETRIES = ((0.8, 0.5), (0.95, 0.25))

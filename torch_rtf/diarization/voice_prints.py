@@ -11,9 +11,10 @@ from torch.nn.functional import normalize
 from torch_rtf import kernels
 from torch_rtf.beamforming.covariance import psd
 from torch_rtf.beamforming.souden import mvdr_weights_souden
-from torch_rtf.diarization.frames import Frames, runs
+from torch_rtf.diarization.frames import Frames
 from torch_rtf.diarization.parts import Embedding
 from torch_rtf.diarization.turns import Turn
+from torch_rtf.separation.turns import runs
 
 # In seconds: a turn is embedded in pieces of about this length, and of no less than the second.
 _PIECE, _SHORTEST, _MOST_PIECES = 1.5, 1.0, 4

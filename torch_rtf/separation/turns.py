@@ -1,5 +1,7 @@
 """Activity as stretches of frames, and the places from which each speaker's turns come."""
 
+from itertools import starmap
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,10 +16,10 @@ _BINS, _EM_STEPS, _LOADING = 64, 2, 1e-3
 _MOST_PLACES = 3
 
 
-def runs(flags: np.ndarray) -> list[slice]:
-    """Each stretch of ``True``."""
+def runs(flags: np.ndarray) -> list[tuple[int, int]]:
+    """The first and one past the last index of each stretch of ``True``."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
-    return list(map(slice, edges[::2], edges[1::2]))
+    return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def _signature(white: Tensor, mask: Tensor) -> Tensor:
@@ -52,7 +54,7 @@ def by_place(
     owners: list[int] = []
     for speaker, flags in enumerate(active.T):
         places: list[Tensor] = []
-        for turn in sorted(runs(flags), key=lambda turn: -is_alone[turn].sum()):
+        for turn in sorted(starmap(slice, runs(flags)), key=lambda turn: -is_alone[turn].sum()):
             own = _signature(white[..., turn], masks[1 + speaker, :, turn])
             cosines = [float(own @ each) for each in places]
             may_be_new = is_alone[turn].sum() >= least_frames and len(places) < most
